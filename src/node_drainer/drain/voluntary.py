@@ -9,7 +9,7 @@ from node_drainer.kube import lease
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node
-from node_drainer.model.errors import Conflict, DrainerError
+from node_drainer.model.errors import Conflict, DrainerError, Unavailable
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.record import Cause
 from node_drainer.plan import causes, conditions, records, voluntary
@@ -50,11 +50,19 @@ def start_due(
                     node = by_name[node.name] = ctx.nodes.save(node, started)
                 except DrainerError as caught:
                     error = caught
-                    if not isinstance(error, Conflict):
+                    if not _may_have_started(ctx, node, error):
                         by_name[node.name] = node
                         _report_unwritable(ctx, node, error)
                 tried.add(node.name)
                 yield node, error
+
+
+def _may_have_started(ctx: Context, node: Node, error: DrainerError) -> bool:
+    """A write with no reply may have landed, so the Node keeps its place unless it is seen to be unchanged."""
+    if isinstance(error, Unavailable) and not isinstance(error, Conflict):
+        with suppress(DrainerError):
+            return (again := ctx.kube.node(node.name)) is not None and again.record != node.record
+    return isinstance(error, Unavailable)
 
 
 def _report_unwritable(ctx: Context, node: Node, error: DrainerError) -> None:

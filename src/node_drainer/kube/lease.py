@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from node_drainer.kube.api import WRITE_TIMEOUT, Api, Json
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
-from node_drainer.model.errors import Conflict, DrainerError, NotFound
+from node_drainer.model.errors import Conflict, DrainerError, NotFound, Unavailable
 
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{names.NAMESPACE}/leases"
 _DURATION = 55
@@ -32,6 +32,13 @@ def held(api: Api, name: str, holder: str, now: datetime) -> Iterator[None]:
             if now > datetime.fromisoformat(renewed) + seconds(other["spec"].get("leaseDurationSeconds") or _DURATION):
                 _delete(api, other)
         raise Conflict(f"another worker holds the Lease {names.NAMESPACE}/{name}") from None
+    except Unavailable as error:  # If only the reply was lost, everybody would wait for our Lease to expire.
+        try:
+            lease = api.call("GET", f"{_LEASES}/{name}")
+        except NotFound:
+            raise error from None
+        if lease["spec"] != spec:
+            raise
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from node_drainer.model import names
 from node_drainer.model.clock import stamp
 from node_drainer.model.cloud import Instance
 from node_drainer.model.cluster import Node, Taint
-from node_drainer.model.record import Record
+from node_drainer.model.record import EMPTY, Record
 from node_drainer.policy.drain_policy import Policy
 
 _ANNOTATION = "annotation:"
@@ -75,6 +75,9 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
             return new
         if theirs and theirs.started_at:
             record = replace(theirs, causes=(*theirs.causes, *unheard), outcome=None)
+    if record:  # What someone else has put there meanwhile is theirs, and must outlast our restore.
+        foreign = {c for c in record.changed if c not in (theirs or EMPTY).changed and _shows(new, c)}
+        record = replace(record, changed=tuple(c for c in record.changed if c not in foreign))
     return replace(
         new,
         labels={**new.labels, **dict(ours.labels.items() - old.labels.items())},
@@ -82,6 +85,10 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
         taints=tuple(dict.fromkeys((*new.taints, *(taint for taint in ours.taints if taint not in old.taints)))),
         unschedulable=new.unschedulable if ours.unschedulable == old.unschedulable else ours.unschedulable,
     ).with_record(record)
+
+
+def _shows(node: Node, change: str) -> bool:
+    return undo(node, (change,)) != undo(node, ())
 
 
 def noted(node: Node, record: Record, *changes: str) -> Node:

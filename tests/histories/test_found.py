@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.histories.cluster import Workload
+from tests.histories.cluster import EXCLUDED, Workload
 
 PLAIN = Workload("plain")
 STUCK = Workload("web", "aa", budget=("maxUnavailable", 0))
@@ -201,3 +201,41 @@ def test_a_node_that_is_rebooted_but_still_cordoned_keeps_its_place_among_those_
     h.reboot("a")
     h.wait(110)
     assert len(h.cordoned()) == 2
+
+
+@pytest.mark.parametrize("call", range(4, 10))
+def test_urgent_maintenance_takes_out_half_of_the_nodes_whichever_reply_is_lost(history, call):
+    h = history(nodes="abcd", policy={"voluntary": {"maxDrains": 1}})
+    h.unlucky("lost reply", call)
+    h.retirement("abc", -30)
+    h.wait(70)
+    assert len(h.cordoned()) == 2
+
+
+def test_a_label_that_someone_else_puts_during_our_slow_write_stays_after_the_restore(history):
+    h = history()
+    h.webhook("nodes", 7)
+    h.stop("a"), h.wait(1), h.others_label("a"), h.wait(10)
+    h.webhook("nodes", None)
+    h.start("a"), h.wait(200)
+    assert h.cordoned() == ""
+    assert EXCLUDED in h.cluster.nodes["a"]["metadata"]["labels"]
+
+
+def test_a_node_that_waits_for_its_turn_is_released_when_its_cycle_loses_its_finalizer(history):
+    h = history(nodes="ab", policy={"voluntary": {"maxDrains": 1}})
+    h.cycle({"autoScalingGroups": ["workers"], "strategy": "TerminateFirst", "concurrency": 2})
+    h.sweep(), h.wait(5), h.finalizer_is_removed(), h.wait(130)
+    for node in h.cluster.nodes.values():
+        assert "node-drainer" not in str(node)
+        assert "scale-down-disabled" not in str(node)
+
+
+def test_an_instance_that_someone_takes_out_of_standby_loses_the_tags_of_its_deleted_cycle(history):
+    h = history(nodes="a", seconds_in={"Pending": 70})
+    h.launches("fail")
+    h.cycle({"nodeNames": ["a"]}), h.sweep(), h.wait(5)
+    h.cycle_is_deleted(), h.sweep(), h.wait(1)
+    assert (h.instance("a").lifecycle, bool(h.instance("a").tags)) == ("Standby", True)
+    h.exit_standby("a"), h.wait(250)
+    assert not h.instance("a").tags

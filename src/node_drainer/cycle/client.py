@@ -136,6 +136,11 @@ class CycleClient:
         if node:
             self.save_node(node, node_changes.with_recovery(node, target))
 
+    def note_unless_untagged(self, target: Target) -> None:
+        """An instance that keeps its tags must be found again, even if someone takes it out of Standby."""
+        instance = self._known.instances.get(target.instance_id)
+        self.note_rollback(target.instance_id, target if instance and CYCLE_TAG in instance.tags else None)
+
     def _lookups(self) -> Lookups:
         kube, aws = self._ctx.kube, self._ctx.aws
         return Lookups(

@@ -9,14 +9,15 @@ from functools import cache
 from node_drainer.cycle import orphans, progress, selection
 from node_drainer.cycle.client import CycleClient, after_share, has_time
 from node_drainer.cycle.decision import Decision, Write
-from node_drainer.cycle.node_changes import RECOVERY
+from node_drainer.cycle.node_changes import RECOVERY, holders
 from node_drainer.drain.context import Context
 from node_drainer.kube.cycles import FINALIZER, Cycles
 from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Group
+from node_drainer.model.cluster import Node
 from node_drainer.model.errors import BadInput, Conflict, Denied, DrainerError, Refused
 from node_drainer.model.pause import Pause
-from node_drainer.policy.node_cycle import Call, Cycle, CycleStatus, Phase
+from node_drainer.policy.node_cycle import Call, Cycle, CycleStatus, Phase, Step
 from node_drainer.telemetry import log
 
 _DELETED = "the cycle was deleted"
@@ -28,9 +29,12 @@ Isolated = Callable[[str], AbstractContextManager[None]]
 
 
 def step_cycles(
-    ctx: Context, groups: Sequence[Group], isolated: Isolated, paused: Pause | None = None
+    ctx: Context, groups: Sequence[Group], nodes: Sequence[Node], isolated: Isolated, paused: Pause | None = None
 ) -> tuple[bool, set[str]]:
-    """Returns whether a Node may have changed, and the ids of the cycles that got as far as they can for now."""
+    """Returns whether a Node may have changed, and the ids of the cycles that got as far as they can for now.
+
+    `nodes` are those with a drain record. They show whether a cycle that is no more has left a drain behind.
+    """
     store, stepped = Cycles(ctx.kube.api), set[str]()
     cycles = {cycle.name: cycle for cycle in store.list()}
     changed = not paused and _restore_orphans(ctx, groups, list(cycles.values()), isolated)
@@ -57,13 +61,14 @@ def step_cycles(
             finally:
                 if len(cycles) > 1:  # The next cycle must know which nodes this one has started.
                     cycles[cycle.name] = store.get(cycle.name) or cycle
+    orphaned = not paused and any(holders(node) - {cycle.id for cycle in cycles.values()} for node in nodes)
     with isolated("the nodes of the cycles that have ended"):
         # A sweep that overlaps the end of a cycle can still write to its Nodes. Those writes must not stay.
         if any(controller.ended for controller in ran):
             client().read_nodes()
-        if ran:
+        if ran or orphaned:
             orphans.release_nodes(ctx, client())
-    return changed or bool(ran), stepped
+    return changed or orphaned or bool(ran), stepped
 
 
 def _restore_orphans(ctx: Context, groups: Sequence[Group], cycles: Sequence[Cycle], isolated: Isolated) -> bool:
@@ -153,6 +158,9 @@ class CycleController:
             if status.phase is not Phase.RUNNING:
                 # The Nodes are released first, because no later sweep looks at a finished cycle.
                 client.sync_nodes(replace(self._cycle, status=status))
+                for target in (target for target in status.nodes if target.step is Step.LEFT_IN_STANDBY):
+                    with suppress(Denied, Refused):
+                        client.note_unless_untagged(target)
                 if client.has_time():
                     self._save(status)
                 return

@@ -97,7 +97,7 @@ def _restore(ctx: Context, client: CycleClient, group: str, instance: Instance) 
             client.aws.call(Call.TERMINATE, target)
         client.write(Write.UNTAG, target, cycle_id)
     if target.step is not Step.UNDOING:
-        client.note_rollback(instance.id, None)
+        client.note_unless_untagged(target)
     return target.step is not Step.UNDOING
 
 

@@ -63,7 +63,7 @@ class Sweep:
             self._recover_surged_pods()
         with self._parts.isolated("the cycles"):
             if groups is not None:
-                changed, stepped = step_cycles(ctx, groups, self._parts.isolated, paused)
+                changed, stepped = step_cycles(ctx, groups, self._nodes(), self._parts.isolated, paused)
                 self._reread_nodes_if(changed)
         # The poll may call a drain off or add one, so it is worth a short wait. After a long one, we look again.
         if late := wait([maintenance], timeout=2).not_done:

@@ -88,7 +88,8 @@ class CycleJudge:
         if not self.specs:
             return []
         targets = [target for status in self.status.values() for target in status.get("nodes", ())]
-        told = {target["instanceId"]: target for target in targets}
+        # Of two cycles that chose an instance, the one that made a call answers for it.
+        told = {target["instanceId"]: target for target in sorted(targets, key=lambda target: "call" in target)}
         found = []
         for instance in (each for each in self._account.instances.values() if each.lifecycle != "Terminated"):
             name, target = instance.name, told.get(instance.id, {})

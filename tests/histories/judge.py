@@ -32,7 +32,8 @@ _DEFAULTS = {
 _IDLE_SECONDS = 90
 # One sweep finds maintenance that no event announced, and the next may be the one that starts its drain.
 _TWO_SWEEPS = 125
-_MOST_WRITES = 40
+# Repeated events give a node several workers, and each of them reports what it sees.
+_MOST_WRITES, _MOST_WRITES_EACH = 40, 12
 _NEVER = -math.inf
 
 
@@ -304,8 +305,9 @@ class Judge:
     def node_written(self, call, old, new):
         name, before, after = old["metadata"]["name"], _marks(old), _marks(new)
         instance, ours = self._account.instances[name], self.ours[name]
-        self._writes[name] = recent = [loop.now, *(at for at in self._writes[name] if at > loop.now - 5)]
-        self.require(len(recent) <= _MOST_WRITES, "flood", f"wrote {name} {len(recent)} times in 5 s")
+        self._writes[name] = recent = [(loop.now, call), *(w for w in self._writes[name] if w[0] > loop.now - 5)]
+        most = max(_MOST_WRITES, _MOST_WRITES_EACH * len({writer for _, writer in recent}))
+        self.require(len(recent) <= most, "flood", f"wrote {name} {len(recent)} times in 5 s")
         for mark in before - after:
             self.require(mark in ours, "ours", f"took {mark} off {name}, and had not put it there")
         self.ours[name] = (ours | (after - before)) - (before - after)
@@ -483,7 +485,8 @@ class Judge:
         )
         if not current:
             return False
-        stood = self._paused_since(wait.known) if self._history.pauses and not self._cannot_pause(call, instance) else 0
+        stands = not (call.unanswered & {"policies", "cluster"} or self._cannot_pause(call, instance))
+        stood = self._paused_since(wait.known) if self._history.pauses and stands else 0
         return loop.now + 1 >= wait.known + stood + self._drain["timeoutSeconds"]
 
     def deadline(self, call, instance):

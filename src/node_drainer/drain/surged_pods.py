@@ -36,10 +36,11 @@ def recover(ctx: Context, pod: Pod) -> None:
 
 def _still_needed(ctx: Context, pod: Pod, surged_at: datetime) -> bool:
     """Whether it is the only Ready pod of its Deployment, and its replacement still has time to start."""
-    deployment, node = ctx.kube.workload(str(pod.workload)), ctx.kube.node(pod.node) if pod.node else None
-    limit = surge_timeout(ctx.kube.policies().choose(node.labels if node else {}))
-    alone = pod.ready and deployment is not None and deployment.replicas > 0 and not deployment.ready
-    return alone and ctx.clock.now() < surged_at + seconds(limit)
+    deployment = ctx.kube.workload(str(pod.workload))
+    if not (pod.ready and pod.node and deployment and deployment.replicas) or deployment.ready:
+        return False
+    policy = ctx.kube.policies().choose(node.labels if (node := ctx.kube.node(pod.node)) else {})
+    return ctx.clock.now() < surged_at + seconds(surge_timeout(policy))
 
 
 def _is_being_drained(ctx: Context, pod: Pod) -> bool:

@@ -39,7 +39,7 @@ def handle(event: Any, context: LambdaContext, clock: Clock) -> Json:
     stops = now + seconds(context.get_remaining_time_in_millis() / 1000) - _WIND_DOWN
     aws, kube = wire(settings)
     report = Reporter(settings.cluster_name, aws, kube, clock)
-    nodes = (DryRunNodeStore if settings.dry_run else NodeStore)(kube, report, clock)
+    nodes = (DryRunNodeStore if settings.dry_run else NodeStore)(kube, report, clock, stops)
     ctx = Context(settings, aws, kube, nodes, report, clock, now, stops)
     log.append_keys(cluster=settings.cluster_name, requestId=context.aws_request_id)
     try:

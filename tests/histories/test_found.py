@@ -239,3 +239,14 @@ def test_an_instance_that_someone_takes_out_of_standby_loses_the_tags_of_its_del
     assert (h.instance("a").lifecycle, bool(h.instance("a").tags)) == ("Standby", True)
     h.exit_standby("a"), h.wait(250)
     assert not h.instance("a").tags
+
+
+def test_a_worker_behind_a_slow_webhook_returns_before_lambda_stops_it(history):
+    h = history(
+        Workload("job", kind="Job", label="wait"),
+        policy={"drain": {"timeoutSeconds": 40, "onTimeout": "Abandon"}},
+        first_sweep=59,
+    )
+    h.webhook("nodes", 25)
+    h.scale_in_to_warm_pool("a"), h.wait(5), h.maintenance("a", 1500), h.wait(200)
+    assert "overrun" not in h.judge.breaches

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from node_drainer.kube.api import WRITE_TIMEOUT
 from node_drainer.kube.cluster import Kube
@@ -20,6 +21,7 @@ class NodeStore:
     kube: Kube
     report: Reporter
     clock: Clock
+    stop_at: datetime
 
     def save(self, old: Node, new: Node, left: Sequence[str] = (), timeout: float = WRITE_TIMEOUT) -> Node:
         """Writes by compare-and-swap. Only the winner gets past that, so each change is reported once.
@@ -32,8 +34,8 @@ class NodeStore:
         before, after, now = old.record or EMPTY, new.record or EMPTY, self.clock.now()
         restored = before.started_at and not after.started_at
         if restored or not new.causes:  # The conditions go first, since nothing leads back to a Node with no record.
-            self.kube.set_conditions(old, (), now, timeout)
-        saved = self.kube.save(old, new, timeout)
+            self.kube.set_conditions(old, (), now, self.in_time(timeout))
+        saved = self.kube.save(old, new, self.in_time(timeout))
         if names.RECORD in old.annotations and not old.record:
             rest = "and is rebuilt" if new.record else "and no hook waits to rebuild it from; check the node"
             self.report.warn(old, "RecordUnreadable", f"the drain record is unreadable, {rest}")
@@ -58,3 +60,7 @@ class NodeStore:
                     raise
                 node = again
         return self.save(node, change(node), (), timeout)
+
+    def in_time(self, timeout: float) -> float:
+        """A write may wait for a slow webhook, but not until Lambda stops the invocation."""
+        return min(timeout, max(2, (self.stop_at - self.clock.now()).total_seconds()))

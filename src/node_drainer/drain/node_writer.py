@@ -86,7 +86,9 @@ class NodeWriter:
         last = bool(step.outcome) and failures["pass"] < 2 and not (self.hurried or faults)
 
         def write(timeout: float) -> None:
-            cache.observe(self._ctx.kube.set_conditions(cache.stored, wanted, self._now(), timeout))
+            cache.observe(
+                self._ctx.kube.set_conditions(cache.stored, wanted, self._now(), self._ctx.nodes.in_time(timeout))
+            )
             self._shown = wanted
 
         try:

@@ -11,7 +11,7 @@ _IN_LINK = re.compile(r"(?<=:)(?=//)|(?<=mailto:)|(?<=www)(?=\.)", re.IGNORECASE
 
 
 def text(headline: str, subject: str, cluster: str, details: Iterable[str] = ()) -> str:
-    """`headline` is ours. All else may be anyone's."""
+    """We write `headline` ourselves. The other parts may hold anyone's words, so they are escaped."""
     return "\n".join([f"{headline}: {_plain(subject)} in {_plain(cluster)}", *map(_plain, details)])
 
 

@@ -12,7 +12,7 @@ from node_drainer.kube.cluster import Kube
 from node_drainer.model.clock import Clock, stamp
 from node_drainer.model.cluster import Node
 from node_drainer.model.outcome import Blocker, Outcome, capped
-from node_drainer.model.record import ForcedBy
+from node_drainer.model.record import ForcedBy, Record
 from node_drainer.notices.parse import RESUME
 from node_drainer.plan import causes, progress
 from node_drainer.report import chat
@@ -56,40 +56,23 @@ class Reporter:
         """For a restore, `node` is as it was before."""
         record = node.record
         assert record
-        detail: Json = {"outcome": outcome}
-        words, values = ["our changes are undone"], {} if outcome is Outcome.CORDONED else {outcome.title(): 1.0}
-        if outcome is not Outcome.RESTORED:
-            took = max(0, (self._clock.now() - (record.started_at or self._clock.now())).total_seconds())
-            values |= {"PodsEvicted": record.evicted_count, "PodsForced": record.forced_count, "TimeToDrain": took}
-            detail |= {
-                "seconds": round(took, 1),
-                "evicted": record.evicted,
-                "evictedCount": record.evicted_count,
-                "forced": record.forced,
-                "forcedCount": record.forced_count,
-                "left": left[: progress.NAMED],
-                "leftCount": len(left),
-                "skippedGates": record.skipped,
-                "forcedBy": record.forced_by,
-            }
-            by_hand = record.forced_by is ForcedBy.OPERATOR or outcome is Outcome.RELEASED
-            detail |= {"operator": record.operator} if by_hand and record.operator else {}
-            words = [f"{record.evicted_count} pods evicted and {record.forced_count} forced in {took:.0f} s"]
-            if record.forced_by or record.forced:
-                deleted = ", ".join(capped(record.forced, 5)) or "no pod"
-                words += [f"forced by {FORCED_BY[record.forced_by]}, which deleted {deleted}"]
-            words += [f"left on the node: {', '.join(capped(left, 5))}"] if left else []
-            words += [f"skipped gates: {', '.join(record.skipped)}"] if record.skipped else []
-        elif not record.outcome and (record.evicted or record.forced):  # No other line tells of these pods.
-            detail |= {"evicted": record.evicted, "evictedCount": record.evicted_count}
-            detail |= {"forced": record.forced, "forcedCount": record.forced_count}
-        self.measure(**values)
+        metrics: dict[str, float] = {} if outcome is Outcome.CORDONED else {outcome.title(): 1}
+        if outcome is Outcome.RESTORED:
+            # A drain that was undone midway has no other report that names its pods.
+            unreported = not record.outcome and (record.evicted or record.forced)
+            words, detail = ["our changes are undone"], _removed_pods(record) if unreported else {}
+        else:
+            now = self._clock.now()
+            took = max(0, (now - (record.started_at or now)).total_seconds())
+            metrics |= {"PodsEvicted": record.evicted_count, "PodsForced": record.forced_count, "TimeToDrain": took}
+            words, detail = _summary(record, left, took), _detail(record, outcome, left, took)
+        self.measure(**metrics)
         warning = outcome in (Outcome.FORCED, Outcome.ABANDONED)
-        self._announce(node, "Drain Finished", f"Node {outcome}", words, detail, warning=warning)
+        self._announce(node, "Drain Finished", f"Node {outcome}", words, {"outcome": outcome} | detail, warning=warning)
 
     def warn(self, node: Node, reason: str, message: str) -> None:
         log.warning(message, instanceId=node.instance_id, node=node.name)
-        self._later(lambda: self._kube.post_event(node, reason, message, self._clock.now(), warning=True))
+        self._post_event(node, reason, message, warning=True)
 
     def publish(self, kind: str, headline: str, subject: str, words: Sequence[str], detail: Json) -> None:
         text = chat.text(headline, subject, self._cluster, capped(words, 4))
@@ -122,20 +105,24 @@ class Reporter:
         }
         log.info(headline, **detail)
         self.publish(kind, headline, node.name, words, detail)
-        reason, message = kind.replace(" ", ""), f"{headline}: {'; '.join(words)}"
+        self._post_event(node, kind.replace(" ", ""), f"{headline}: {'; '.join(words)}", warning=warning)
+
+    def _post_event(self, node: Node, reason: str, message: str, *, warning: bool) -> None:
         self._later(lambda: self._kube.post_event(node, reason, message, self._clock.now(), warning=warning))
 
     def _put(self, events: list[tuple[str, Json]]) -> list[tuple[str, Json]]:
-        """The bus can refuse single entries in a successful reply, which the SDK does not retry."""
+        """The bus can refuse single entries in a successful reply, which the SDK does not retry.
+
+        Returns the events that it has still not taken.
+        """
 
         def attempt() -> list[tuple[str, Json]]:
             events[:] = self._aws.publish(events)
             return events
 
+        retrying = Retrying(retry=retry_if_result(bool), stop=stop_after_attempt(3), wait=wait_random_exponential(0.1))
         try:
-            Retrying(retry=retry_if_result(bool), stop=stop_after_attempt(3), wait=wait_random_exponential(0.1))(
-                attempt
-            )
+            retrying(attempt)
         except Exception as error:
             why = "events:PutEvents did not take them" if isinstance(error, RetryError) else str(error)
             log.warning("could not publish", events=[kind for kind, _ in events], error=why)
@@ -149,3 +136,39 @@ class Reporter:
                 log.warning("could not report", error=str(error))
 
         self._sending.append(self._pool.submit(guarded))
+
+
+def _removed_pods(record: Record) -> Json:
+    return {
+        "evicted": record.evicted,
+        "evictedCount": record.evicted_count,
+        "forced": record.forced,
+        "forcedCount": record.forced_count,
+    }
+
+
+def _detail(record: Record, outcome: Outcome, left: Sequence[str], took: float) -> Json:
+    """The fields that Drain Finished adds to those of every event."""
+    by_hand = record.forced_by is ForcedBy.OPERATOR or outcome is Outcome.RELEASED
+    return {
+        "seconds": round(took, 1),
+        **_removed_pods(record),
+        "left": left[: progress.NAMED],
+        "leftCount": len(left),
+        "skippedGates": record.skipped,
+        "forcedBy": record.forced_by,
+        **({"operator": record.operator} if by_hand and record.operator else {}),
+    }
+
+
+def _summary(record: Record, left: Sequence[str], took: float) -> list[str]:
+    """What Drain Finished says in a chat and in the Node's event."""
+    words = [f"{record.evicted_count} pods evicted and {record.forced_count} forced in {took:.0f} s"]
+    if record.forced_by or record.forced:
+        deleted = ", ".join(capped(record.forced, 5)) or "no pod"
+        words.append(f"forced by {FORCED_BY[record.forced_by]}, which deleted {deleted}")
+    if left:
+        words.append(f"left on the node: {', '.join(capped(left, 5))}")
+    if record.skipped:
+        words.append(f"skipped gates: {', '.join(record.skipped)}")
+    return words

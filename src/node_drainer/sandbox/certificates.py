@@ -1,7 +1,9 @@
 """A throwaway certificate authority, and a serving certificate for loopback."""
 
+import base64
 import ipaddress
 import secrets
+import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -32,6 +34,13 @@ def issue(path: Path, *, legacy: bool = False) -> str:
         + leaf.sign(ca_key, hashes.SHA256()).public_bytes(Encoding.PEM)
     )
     return ca.sign(ca_key, hashes.SHA256()).public_bytes(Encoding.PEM).decode()
+
+
+def server_context(path: Path, *, legacy: bool = False) -> tuple[ssl.SSLContext, str]:
+    """A server's TLS settings with a new certificate, and its CA in base64 as Kubernetes and EKS give one."""
+    ca, context = issue(path, legacy=legacy), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context, base64.b64encode(ca.encode()).decode()
 
 
 def _draft(subject: str, issuer: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:

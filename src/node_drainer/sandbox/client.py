@@ -44,6 +44,10 @@ def is_ready(item: Json) -> bool:
     return any(c["type"] == "Ready" and c["status"] == "True" for c in item["status"].get("conditions", ()))
 
 
+def is_serving(pod: Json) -> bool:
+    return is_ready(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
 def lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     """Yield each whole line of a watch as soon as it arrives."""
     rest = b""

@@ -21,7 +21,8 @@ CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace,podgc,"
     "persistentvolume-binder"
 )
-# Its input closes however this process ends, SIGKILL included, so no signal handler is needed.
+# This shell reads the programs' ids until its input closes, then kills them and removes their folder. Its input closes
+# however this process ends, SIGKILL included, so no signal handler is needed.
 JANITOR = 'kill -KILL $(cat) 2>/dev/null; rm -rf "$0" 2>/dev/null || { sleep 1; rm -rf "$0"; }'
 
 
@@ -157,7 +158,7 @@ class ControlPlane:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                # Nothing is inherited, so no proxy or ETCD_ variable applies. Less collecting saves much CPU.
+                # Nothing is inherited, so no proxy or ETCD_ variable applies. A higher GOGC saves much CPU.
                 env={"GOGC": "200"},
                 start_new_session=True,
             )

@@ -1,4 +1,4 @@
-"""Makes the sandbox into a world where a stored event is true, so that running it shows something."""
+"""Creates the instances, Nodes and hooks that a stored event names, so that the handler can act on it."""
 
 import json
 import re

@@ -169,18 +169,15 @@ class Front(Server):
         """Hang up on the API server when the client has, since that cancels a write that a webhook still holds."""
         for thread, upstream in _Upstream.waiting.copy().items():
             with suppress(KeyError, OSError, ValueError):
-                # A client that waits for its reply sends nothing but its goodbye.
+                # A client that waits for its reply sends nothing, so a readable socket means that it has hung up.
                 client = select.poll()
                 client.register(self._connections[thread], select.POLLIN)
                 if client.poll(0) and _Upstream.waiting[thread] is upstream:
                     socket.socket.shutdown(upstream, socket.SHUT_RDWR)
 
     def _issue(self, *, legacy: bool) -> None:
-        pem = self._plane.folder / "front.pem"
-        self.ca_base64 = base64.b64encode(certificates.issue(pem, legacy=legacy).encode()).decode()
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(pem)
-        self._tls, self._legacy = context, legacy
+        self._tls, self.ca_base64 = certificates.server_context(self._plane.folder / "front.pem", legacy=legacy)
+        self._legacy = legacy
 
     def _cut(self) -> None:
         for connection in self._connections.copy().values():

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 import urllib3
 
+from node_drainer.model.clock import stamp
 from node_drainer.sandbox.client import Json, Kube, KubeError, Mirror, is_ready
 
 # Pod annotations. The delays are in seconds, READY may be "false", and PHASE "Succeeded" or "Failed".
@@ -20,7 +21,7 @@ PHASE = "sandbox.node-drainer.io/phase"
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return stamp(datetime.now(UTC))
 
 
 @dataclass

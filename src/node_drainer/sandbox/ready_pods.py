@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import Self
 
-from node_drainer.sandbox.client import Json, Kube, Mirror, is_ready, until
+from node_drainer.sandbox.client import Json, Kube, Mirror, is_serving, until
 
 
 class ReadyPods:
@@ -48,7 +48,7 @@ class ReadyPods:
     def _changed(self, pod: Json) -> None:
         meta = pod["metadata"]
         ready, changes = self._ready[meta["labels"]["app"]], self.counts[meta["labels"]["app"]]
-        serving = meta["uid"] in self._pods.items and is_ready(pod) and "deletionTimestamp" not in meta
+        serving = meta["uid"] in self._pods.items and is_serving(pod)
         (ready.add if serving else ready.discard)(meta["uid"])
         if not changes or changes[-1][1] != len(ready):
             changes.append((time.time(), len(ready)))

@@ -1,4 +1,4 @@
-"""Puts the parts together."""
+"""The `Sandbox` class, which starts the cluster, AWS and Lambda, routes events between them, and resets them."""
 
 import subprocess
 import threading
@@ -6,6 +6,8 @@ from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
+from node_drainer.kube import manifest
+from node_drainer.notices.parse import RESUME
 from node_drainer.sandbox.client import Json, KubeError, until
 from node_drainer.sandbox.cloud import Cloud, events
 from node_drainer.sandbox.control_plane import Audited, ControlPlane
@@ -14,19 +16,17 @@ from node_drainer.sandbox.front import Front, When
 from node_drainer.sandbox.function import Function
 from node_drainer.sandbox.kubelet import Kubelet
 from node_drainer.sandbox.machines import CLUSTER, Machines
-from node_drainer.sandbox.snapshot import Snapshot
+from node_drainer.sandbox.snapshot import EtcdSnapshot
 from node_drainer.sandbox.tokens import Tokens
 from node_drainer.sandbox.webhook import Webhook
 from node_drainer.sandbox.worker import share_sdk_models
 from node_drainer.sandbox.workloads import Workloads
 
-RESUME = "Drain Resume"
-
 
 class Sandbox(Machines, Workloads, Function):
     """Use it in a `with` block.
 
-    With `direct`, the function talks to the API server itself, so the front neither records nor fails anything.
+    With `direct`, the function goes past the proxy `front`, so no request is recorded and none can be made to fail.
     `handler` names the module that has `lambda_handler`.
     """
 
@@ -49,7 +49,7 @@ class Sandbox(Machines, Workloads, Function):
             self._plane = plane = ControlPlane(stack, self.tokens.url)
             self.kube, self.kubeconfig, self.kubectl_path = plane.kube, plane.kubeconfig, plane.programs / "kubectl"
             self.install()
-            self._snapshot = Snapshot(plane.etcd_url)
+            self._snapshot = EtcdSnapshot(plane.etcd_url)
             plane.start_controllers()
             self.kubelet = Kubelet(stack, self.kube)
             self.front = Front(stack, plane, self.tokens, self._publish_cluster)
@@ -68,8 +68,6 @@ class Sandbox(Machines, Workloads, Function):
 
     def install(self, objects: list[Json] | None = None) -> None:
         """Apply what a user would: the namespace, the function's RBAC and the CRDs. `objects` is another manifest."""
-        from node_drainer.kube import manifest
-
         self._manifest = manifest.objects()
         for item in objects or self._manifest:
             self.kube.apply(item)
@@ -77,8 +75,6 @@ class Sandbox(Machines, Workloads, Function):
 
     def allow_surge(self) -> None:
         """Apply what `manifest --surge` adds."""
-        from node_drainer.kube import manifest
-
         self.install(manifest.surge_objects())
 
     def reset(self) -> None:

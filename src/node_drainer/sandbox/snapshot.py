@@ -26,7 +26,7 @@ UNTOUCHED = (
 FIRST = ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "poddisruptionbudgets")
 
 
-class Snapshot:
+class EtcdSnapshot:
     def __init__(self, etcd_url: str) -> None:
         self._pool = urllib3.connection_from_url(etcd_url, timeout=60)
         self._saved = self._read(keys_only=False)

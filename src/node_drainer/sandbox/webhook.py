@@ -1,10 +1,8 @@
 """An admission webhook that the API server really calls, and that refuses, lags or is down on demand."""
 
-import base64
 import json
 import secrets
 import socket
-import ssl
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -44,9 +42,7 @@ class Webhook(Server):
     def __init__(self, stack: ExitStack, kube: Kube, folder: Path) -> None:
         self._kube = kube
         self._behaviors: dict[str, _Behavior] = {}
-        self._ca_base64 = base64.b64encode(certificates.issue(folder / "webhook.pem").encode()).decode()
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._tls.load_cert_chain(folder / "webhook.pem")
+        self._tls, self._ca_base64 = certificates.server_context(folder / "webhook.pem")
         # A port that we hold and never listen on refuses every connection, and nobody else can take it.
         closed = stack.enter_context(socket.socket())
         closed.bind(("127.0.0.1", 0))

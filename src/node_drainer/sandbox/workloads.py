@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from node_drainer.sandbox import kubelet
-from node_drainer.sandbox.client import Json, Kube, Mirror, is_ready, selector, until
+from node_drainer.sandbox.client import Json, Kube, Mirror, is_serving, selector, until
 
 Labels = dict[str, str]
 
@@ -89,10 +89,10 @@ class Workloads:
             if any(condition["reason"] == "SyncFailed" for condition in status.get("conditions", ())):
                 return budget
             # The controller's view of the pods may trail, and then its first status is wrong.
-            healthy = status["currentHealthy"] >= sum(map(_serving, pods)) or time.monotonic() > patience
+            healthy = status["currentHealthy"] >= sum(map(is_serving, pods)) or time.monotonic() > trust_at
             return budget if status.get("observedGeneration") and healthy else None
 
-        patience = time.monotonic() + 2
+        trust_at = time.monotonic() + 2
         return until(settled, 60)
 
     def add_service(self, name: str, labels: Labels, *, namespace: str = "default", **spec: Any) -> Json:
@@ -114,11 +114,11 @@ class Workloads:
             touch = {"metadata": {"annotations": {"sandbox.node-drainer.io/touched": str(time.time())}}}
             if self.kube.get(f"{path}/{name}")["status"]["phase"] == "Bound":
                 return True
-            if time.monotonic() > patience:
+            if time.monotonic() > touch_at:
                 self.kube.patch(f"{path}/{name}", touch)
             return False
 
-        patience = time.monotonic() + 0.2
+        touch_at = time.monotonic() + 0.2
         until(bound, 60)
         return {"name": name, "persistentVolumeClaim": {"claimName": name}}
 
@@ -162,7 +162,7 @@ class Workloads:
         """Follow the least number of these pods that were Ready, and not terminating, at any one time."""
 
         def count(_: Json) -> None:
-            lowest.value = min(lowest.value, sum(map(_serving, pods.items.values())))
+            lowest.value = min(lowest.value, sum(map(is_serving, pods.items.values())))
 
         lowest = Lowest(2**31)
         pods = Mirror(self.kube, "/api/v1/pods", count, labelSelector=selector(labels))
@@ -235,7 +235,3 @@ def _template(
         },
         "spec": {"containers": [{"name": "main", "image": "pretend"}], **pod_spec},
     }
-
-
-def _serving(pod: Json) -> bool:
-    return is_ready(pod) and "deletionTimestamp" not in pod["metadata"]

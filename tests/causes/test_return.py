@@ -68,11 +68,12 @@ def test_the_termination_of_a_drained_node_is_answered_and_is_no_second_drain(bo
     assert record(box, machine)["evictedCount"] == 1
 
 
-def test_a_warm_pool_instance_goes_at_once(box):
+def test_a_warm_pool_instance_goes_at_once_even_if_it_has_a_node(box):
     box.add_group()
+    machine = box.add_node(box.cloud.add_warm_instance("workers"))
 
-    assert box.invoke(box.cloud.scale_in(box.cloud.add_warm_instance("workers").id))["outcome"] == "released"
-    assert answers(box) == ["CONTINUE"]
+    assert box.invoke(box.cloud.scale_in(machine.id))["outcome"] == "released"
+    assert (answers(box), cordoned(box, machine)) == (["CONTINUE"], False)
 
 
 def test_a_node_that_returns_to_the_pool_is_drained_and_later_uncordoned(box):

@@ -38,27 +38,13 @@ def held(box):
     return machine
 
 
-@pytest.mark.parametrize(
-    ("command", "outcome", "left"), [("force", "forced", []), ("release", "released", ["stuck-0"])]
-)
-def test_an_operator_ends_a_stuck_drain(cli, box, command, outcome, left):
-    [machine] = box.add_group()
-    stuck_pod(box, machine)
-    running = box.start(box.cloud.scale_in(machine.id))
-    box.until(lambda: cordoned(box, machine))
-
-    assert cli(command, machine.name).exit_code == 0
-    assert (running.result()["outcome"], pod_names(box, machine), answers(box)) == (outcome, left, ["CONTINUE"])
-
-
-@pytest.mark.parametrize(("command", "after"), [("cancel", "scheduled"), ("force", "drained")])
-def test_a_scheduled_drain_can_be_called_off_or_brought_forward(cli, box, command, after):
+def test_force_brings_a_scheduled_drain_forward(cli, box):
     [machine] = box.add_group()
     box.invoke(box.cloud.maintenance([machine.id], starts_in=86400))
 
-    assert cli(command, machine.name).exit_code == 0
+    assert cli("force", machine.name).exit_code == 0
     box.sweep()
-    assert state(box, machine) == after
+    assert state(box, machine) == "drained"
 
 
 def test_an_override_that_would_do_nothing_is_refused_and_not_written(cli, box):

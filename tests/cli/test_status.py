@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import RECORD, STATE, annotate, conditions, free, published, record, stuck_pod
+from tests.support import RECORD, STATE, annotate, briefly, conditions, free, published, record, stuck_pod
 
 
 def work_until(box, machine, event, words, evicted=0):
@@ -59,6 +59,7 @@ def test_only_what_needs_someone_to_act_is_a_block(cli, box):
 
     for result in (cli("status"), cli("plan", machine.name)):
         assert (result.exit_code, "example.com/slow" in result.stdout) == (0, True)
+    box.invoke(event, **briefly(box))  # Blockers are reported when a shift ends.
     assert published(box, "Drain Blocked") == []
     box.add_pods(machine.name, name="kept", labels={"node-drainer.io/drain": "wait"})
     work_until(box, machine, event, "PodsKept", evicted=1)

@@ -260,10 +260,3 @@ def test_named_nodes_that_are_all_missing_succeed_at_once_and_then_cost_a_sweep_
     assert [path.partition("?")[0].rpartition("/")[2] for path in asked] == ["drainpolicies", "nodecycles"]
     assert [c.operation for c in box.cloud.calls if c.service == "autoscaling"] == ["DescribeAutoScalingGroups"]
     rig.assert_as_before(old)
-
-
-def test_a_missing_crd_is_no_error(box, rig):
-    box.front.fail("GET", "nodecycles", 404)
-
-    assert rig.sweep(errors=True)["errors"] == []
-    assert {request.status for request in box.front.requests if "nodecycles" in request.path} == {404}

@@ -1,22 +1,12 @@
 import os
-from functools import cache
 
 import pytest
-from botocore.loaders import JSONFileLoader
 
 from node_drainer.aws.account import Aws
 from node_drainer.aws.session import Session
 from node_drainer.kube.api import Api, kubeconfig_client
 from node_drainer.kube.cluster import Kube
 from node_drainer.settings import Settings
-
-_load_once = cache(JSONFileLoader().load_file)
-
-
-@pytest.fixture(autouse=True)
-def _shared_service_models(monkeypatch):
-    """Each test starts cold, and would spend half its time parsing the same AWS models again."""
-    monkeypatch.setattr(JSONFileLoader, "load_file", lambda _, path: _load_once(path))
 
 
 @pytest.fixture

@@ -55,14 +55,15 @@ def test_a_node_that_is_uncordoned_while_it_waits_for_its_maintenance_is_drained
     assert (cordoned(box, machine), evicted(box), pod_names(box, machine)) == (True, ["late"], [])
 
 
-def test_a_drain_whose_node_is_deleted_is_reported_as_finished_once(box):
+def test_a_drain_whose_node_is_deleted_answers_its_hook_and_is_reported_as_finished_once(box):
     [machine] = box.add_group()
     stuck_pod(box, machine)
     run = box.start(box.cloud.scale_in(machine.id))
     box.until(lambda: removals(box))
 
     box.kube.delete(f"/api/v1/nodes/{machine.name}")
-    run.result(), box.sweep()
+    assert run.result()["outcome"] == "released"
+    box.sweep()
 
     [started], [finished] = published(box, "Drain Started"), published(box, "Drain Finished")
     assert (finished["drainId"], finished["node"], answers(box)) == (started["drainId"], machine.name, ["CONTINUE"])

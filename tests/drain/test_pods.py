@@ -5,10 +5,10 @@ from itertools import pairwise
 import pytest
 
 from tests.clock import FakeClock, briefly
-from tests.support import answers, free, pod_names, refuse, removals, stuck_pod
+from tests.support import answers, free, land, pod_names, refuse, removals, stuck_pod
 
 
-def evicted(box):
+def asked_to_go(box):
     return [request.body["metadata"]["name"] for request in removals(box)]
 
 
@@ -19,7 +19,7 @@ def test_daemon_set_mirror_and_finished_pods_do_not_hold_the_drain(box):
     box.add_pods(machine.name, name="job", phase="Succeeded")
 
     assert box.invoke(box.cloud.scale_in(machine.id))["outcome"] == "drained"
-    assert (evicted(box), len(pod_names(box, machine))) == ([], 3)
+    assert (asked_to_go(box), len(pod_names(box, machine))) == ([], 3)
 
 
 def test_a_stateful_set_pod_that_reappears_elsewhere_is_neither_evicted_again_nor_waited_for(box):
@@ -45,7 +45,7 @@ def test_waves_go_lowest_first_and_each_is_gone_before_the_next(box):
 
     assert box.invoke(box.cloud.scale_in(machine.id))["outcome"] == "drained"
     first_four = removals(box)[:4]
-    assert [name.split("-")[0] for name in evicted(box)[:4]] == ["first", "web", "dns", "agent"]
+    assert [name.split("-")[0] for name in asked_to_go(box)[:4]] == ["first", "web", "dns", "agent"]
     assert all(after.time - before.time >= 0.3 for before, after in pairwise(first_four))
 
 
@@ -61,7 +61,7 @@ def test_the_pod_label_wins_over_a_rule_and_kept_pods_say_why(box):
 
     bare, cache, wait = box.invoke(box.cloud.scale_in(machine.id), **briefly(box))["blockers"]
 
-    assert evicted(box) == ["ruled-0"]
+    assert asked_to_go(box) == ["ruled-0"]
     assert bare.startswith("pod default/bare-0 stays because it has no controller and evictUnmanagedPods is false")
     assert cache.startswith("pod default/cache-0 stays because it has an emptyDir")
     assert wait.startswith("pod default/wait-0 stays because its label node-drainer.io/drain says wait")
@@ -72,11 +72,8 @@ def test_a_pod_that_lands_during_the_drain_goes_too(box):
     stuck_pod(box, machine)
     run = box.start(box.cloud.scale_in(machine.id))
     box.until(lambda: removals(box))
-    box.kube.create(
-        "/api/v1/namespaces/default/pods",
-        {"metadata": {"name": "late"}, "spec": {"nodeName": machine.name, "containers": [{"name": "a", "image": "a"}]}},
-    )
-    box.until(lambda: "late" in evicted(box))
+    land(box, machine, "late")
+    box.until(lambda: "late" in asked_to_go(box))
     free(box)
 
     assert (run.result()["outcome"], pod_names(box, machine)) == ("drained", [])
@@ -160,7 +157,7 @@ def test_an_eviction_that_stalls_does_not_hold_up_the_others_of_a_budget_with_ro
 
     # The shift ends before the stalled request would time out.
     assert box.invoke(box.cloud.scale_in(machine.id), shift=14)["outcome"] == "drained"
-    assert evicted(box) == ["web-0", "web-1", "web-2", "web-3"]
+    assert asked_to_go(box) == ["web-0", "web-1", "web-2", "web-3"]
 
 
 def test_a_pod_whose_namespace_is_being_deleted_is_waited_for(box):

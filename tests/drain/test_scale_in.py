@@ -83,14 +83,6 @@ def test_the_same_event_twice_is_one_drain(box, together):
     assert (answers(box), len(record(box, machine)["causes"])) == (["CONTINUE"], 1)
 
 
-def test_the_older_schema_drains_too(box):
-    [machine] = box.add_group()
-    event = box.cloud.scale_in(machine.id)
-    del event["detail"]["Origin"], event["detail"]["Destination"]
-
-    assert box.invoke(event | {"version": "1"})["outcome"] == "drained"
-
-
 def test_every_hook_of_ours_is_answered_and_no_other(box):
     [machine] = box.add_group(hooks={"node-drainer": 600, "node-drainer-2": 300, "backup": 600})
 

@@ -43,12 +43,13 @@ def test_the_sweep_goes_on_past_a_bad_record(box, flaw):
     box.cloud.scale_in(leaving.id)
     spoil(box, spoilt, flaw)
 
-    box.invoke(box.scheduled_event())
+    errors = box.invoke(box.scheduled_event())["errors"]
     for resume in box.take():
         if resume["detail"]["instanceId"] != spoilt.id:
             box.invoke(resume)
 
     assert (answered(box), pod_names(box, scheduled)) == ([(leaving.id, "CONTINUE")], [])
+    assert bool(errors) == (flaw == "a newer version")
 
 
 @pytest.mark.parametrize("flaw", ["a start in the year 1", "a newer version"])

@@ -2,7 +2,6 @@
 
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -192,8 +191,8 @@ def test_five_workers_in_separate_processes_make_one_drain(box):
     box.add_pods(machine.name, 5, stop_delay=0.5)
     event = box.cloud.scale_in(machine.id)
 
-    with ThreadPoolExecutor(5) as pool:
-        list(pool.map(lambda run: run.result(60), [box.spawn(event) for _ in range(5)]))
+    for run in [box.spawn(event) for _ in range(5)]:
+        run.result(60)
 
     assert (answers(box), len(published(box, "Drain Started")), len(published(box, "Drain Finished"))) == (
         ["CONTINUE"],

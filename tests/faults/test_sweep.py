@@ -144,8 +144,7 @@ def test_a_sweep_that_is_out_of_time_names_the_parts_that_it_left(box):
     assert "DescribeWarmPool" not in {call.operation for call in box.cloud.calls}
 
 
-@pytest.mark.parametrize("bug", [False, True], ids=["a time in the year 1", "a bug"])
-def test_a_node_on_which_no_decision_can_be_made_costs_no_other_node(box, monkeypatch, bug):
+def test_a_bug_in_the_decision_about_one_node_costs_no_other_node(box, monkeypatch):
     odd, leaving, rebalanced = box.add_group(size=3)
     box.add_policy(events={"rebalanceRecommendation": "CordonAndDrain"})
     box.invoke(box.cloud.rebalance(rebalanced.id))
@@ -154,14 +153,13 @@ def test_a_node_on_which_no_decision_can_be_made_costs_no_other_node(box, monkey
     annotate(box, odd, RECORD, json.dumps({"version": 1, "id": "x", "causes": [cause]}))
     box.set_ready(odd.name, False)
     box.cloud.scale_in(leaving.id)
-    if bug:
-        choose = Policies.choose
-        monkeypatch.setattr(Policies, "choose", lambda self, labels: 1 / 0 if "odd" in labels else choose(self, labels))
+    choose = Policies.choose
+    monkeypatch.setattr(Policies, "choose", lambda self, labels: 1 / 0 if "odd" in labels else choose(self, labels))
 
     swept = box.invoke(box.scheduled_event())
 
     assert {leaving.id, rebalanced.id} <= set(swept["resumed"])
-    assert swept["errors"] == ([f"node {odd.name}: division by zero"] if bug else [])
+    assert swept["errors"] == [f"node {odd.name}: division by zero"]
 
 
 def test_drains_are_resumed_even_while_auto_scaling_is_throttled(box):
@@ -191,17 +189,6 @@ def test_a_hook_that_expired_meanwhile_finishes_quietly(box):
 
     assert outcomes(box.sweep(clock=clock)) == ["abandoned"]
     assert ([answer.by for answer in box.cloud.answers], removals(box, "DELETE")) == (["timeout"], [])
-
-
-def test_a_node_deleted_mid_drain_has_its_hook_answered(box):
-    [machine] = box.add_group()
-    stuck_pod(box, machine)
-    run = box.start(box.cloud.scale_in(machine.id))
-    box.until(lambda: removals(box))
-
-    box.kube.delete(f"/api/v1/nodes/{machine.name}")
-
-    assert (run.result()["outcome"], answers(box)) == ("released", ["CONTINUE"])
 
 
 def test_an_unreadable_record_is_rebuilt_with_a_warning(box):

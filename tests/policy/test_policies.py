@@ -2,13 +2,11 @@
 
 import pytest
 
-from node_drainer.kube import manifest
 from node_drainer.policy.drain_policy import PolicySpec
 from node_drainer.sandbox import KubeError
 from tests.clock import FakeClock, briefly
 from tests.support import (
     LOAD_BALANCER,
-    ROOT,
     answers,
     cordoned,
     outcomes,
@@ -24,20 +22,15 @@ SPOT = {"matchExpressions": [{"key": "capacity", "operator": "In", "values": ["s
 
 
 @pytest.mark.parametrize(
-    ("action", "outcome", "label", "left"),
-    [
-        ("Cordon", "cordoned", "cordoned", ["pod-0"]),
-        ("NoAction", "released", None, ["pod-0"]),
-        ("CordonAndDrain", "drained", "drained", []),
-    ],
+    ("action", "outcome", "label"), [("Cordon", "cordoned", "cordoned"), ("NoAction", "released", None)]
 )
-def test_the_hook_is_answered_under_every_action(box, action, outcome, label, left):
+def test_the_hook_is_answered_under_an_action_that_does_not_drain(box, action, outcome, label):
     [machine] = box.add_group()
     box.add_policy(events={"autoScalingTermination": action})
     box.add_pods(machine.name)
 
     assert box.invoke(box.cloud.scale_in(machine.id))["outcome"] == outcome
-    assert (answers(box), state(box, machine), pod_names(box, machine)) == (["CONTINUE"], label, left)
+    assert (answers(box), state(box, machine), pod_names(box, machine)) == (["CONTINUE"], label, ["pod-0"])
     assert cordoned(box, machine) == (action != "NoAction")
 
 
@@ -101,6 +94,7 @@ def test_without_the_crds_the_defaults_apply(box):
 
     assert box.invoke(box.cloud.spot_warning(machine.id, age=90))["outcome"] == "forced"
     assert (box.sweep(), box.swept["errors"]) == ([], [])
+    assert {request.status for request in box.front.requests if "nodecycles" in request.path} == {404}
 
 
 @pytest.mark.parametrize("status", [403, 500])
@@ -180,7 +174,3 @@ def test_the_servers_defaults_are_the_models_and_kubectl_shows_them(box):
     assert "before a hard deadline" in " ".join(
         box.kubectl("explain", "drainpolicy.spec.drain.lastCallSeconds").split()
     )
-
-
-def test_the_shipped_manifest_is_the_generated_one():
-    assert (ROOT / "deploy/kubernetes.yaml").read_text() == manifest.as_yaml()

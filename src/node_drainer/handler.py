@@ -1,5 +1,11 @@
 """The Lambda entry point. It wires, routes and returns."""
 
+# ruff: noqa: E402
+import gc
+
+# What the imports create lives as long as the process, and searching it for garbage would take a tenth of a cold start.
+gc.disable()
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -25,6 +31,9 @@ from node_drainer.notices.parse import Parsed, parse
 from node_drainer.report.reporter import Reporter
 from node_drainer.settings import Settings
 from node_drainer.telemetry import log
+
+gc.freeze()
+gc.enable()
 
 Json = dict[str, Any]
 _WIND_DOWN = seconds(10)

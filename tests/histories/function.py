@@ -183,6 +183,8 @@ def deployed(*, logs=False):
         for module in _modules():
             if hasattr(module, "signed_client"):
                 patch.setattr(module, "signed_client", _kubernetes_client)
+            if hasattr(module, "botocore_session"):  # Nothing would use it, and it takes longer than most invocations.
+                patch.setattr(module, "botocore_session", lambda _: None)
         patch.setattr(handler, "wire", handler.wire.__wrapped__)  # Invocations that overlap share no clients.
         patch.setattr(handler.Settings, "from_environment", cache(handler.Settings.from_environment))
         patch.setattr(logging.getLogger("node-drainer"), "handlers", [_Log()])

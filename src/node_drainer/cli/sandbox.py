@@ -19,7 +19,8 @@ def start(*, inherit: tuple[str, ...] = ()) -> Iterator["Sandbox"]:
         from node_drainer.sandbox import Sandbox
     except ModuleNotFoundError as error:
         raise DrainerError(
-            f"this needs the sandbox extra ({error.name} is missing); in the checkout, run: pip install '.[sandbox]'"
+            f"this needs the sandbox extra ({error.name} is missing); install the wheel or the git URL again with "
+            "[sandbox] after the package's name, or in a clone run: pip install '.[sandbox]'"
         ) from None
     remark("Starting the sandbox on loopback. The first run downloads Kubernetes and etcd.", "dim")
     with ExitStack() as stack:

@@ -128,5 +128,5 @@ def test_without_the_extra_the_demo_says_what_to_install(run, monkeypatch):
 
     result = run("demo")
 
-    assert (result.exit_code, "pip install '.[sandbox]'" in result.stderr) == (1, True)
+    assert (result.exit_code, "pip install --editable '.[sandbox]'" in result.stderr) == (1, True)
     assert "the wheel or the git URL again with [sandbox]" in result.stderr

@@ -20,7 +20,7 @@ def start(*, inherit: tuple[str, ...] = ()) -> Iterator["Sandbox"]:
     except ModuleNotFoundError as error:
         raise DrainerError(
             f"this needs the sandbox extra ({error.name} is missing); install the wheel or the git URL again with "
-            "[sandbox] after the package's name, or in a clone run: pip install '.[sandbox]'"
+            "[sandbox] after the package's name, or in a clone run: pip install --editable '.[sandbox]'"
         ) from None
     remark("Starting the sandbox on loopback. The first run downloads Kubernetes and etcd.", "dim")
     with ExitStack() as stack:

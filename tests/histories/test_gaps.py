@@ -25,6 +25,20 @@ def local_service(h):
     h.cluster.store.put("services", {"metadata": {"name": "web", "namespace": "shop"}, "spec": spec})
 
 
+def throttle(h, resource, seconds):
+    """Reads of one resource get a 429 for a moment. Returns the list of those that did."""
+    serve, until, throttled = h.api._serve, loop.now + seconds, []
+
+    def throttling(call, method, route, *rest):
+        if route.resource == resource and loop.now < until:
+            throttled.append(route)
+            raise Status(429, "Too many requests", {"retryAfterSeconds": 1}, {"Retry-After": "1"})
+        return serve(call, method, route, *rest)
+
+    h.api._serve = throttling
+    return throttled
+
+
 def starting(h):
     return [pod for pod in h.cluster.pods.values() if pod.starting]
 
@@ -108,15 +122,7 @@ def test_a_pod_that_turns_ready_while_its_eviction_is_on_its_way_is_not_relied_o
 @pytest.mark.parametrize("resource", ["deployments", "services"])
 def test_a_read_that_is_throttled_for_a_moment_does_not_skip_the_surge(history, resource):
     h = history(Workload("web", "a", starts=10), policy=SURGE)
-    serve, until, throttled = h.api._serve, loop.now + 2, []
-
-    def throttle(call, method, route, *rest):
-        if route.resource == resource and loop.now < until:
-            throttled.append(route)
-            raise Status(429, "Too many requests", {"retryAfterSeconds": 1}, {"Retry-After": "1"})
-        return serve(call, method, route, *rest)
-
-    h.api._serve = throttle
+    throttled = throttle(h, resource, 2)
     h.scale_in("a")
 
     assert (gap(h, 60), bool(throttled)) == (0, True)
@@ -137,3 +143,71 @@ def test_a_surge_goes_on_when_the_next_worker_cannot_read_the_policies(history):
     h.outage("policies", 30, "fails")
 
     assert gap(h, 90) == 0
+
+
+def test_two_nodes_with_spot_warnings_do_not_wait_for_each_other(history):
+    h = history(Workload("web", "ab", starts=40), policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.scale_in("a"), h.wait(1), h.spot_warning("b"), h.wait(12), h.spot_warning("a")
+
+    assert gap(h, 150) == 0
+
+
+def test_two_spot_nodes_do_not_wait_for_each_other_when_the_first_warning_comes_late(history):
+    h = history(Workload("web", "ab", starts=40), policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.lost(), h.spot_warning("b"), h.wait(20), h.spot_warning("a")
+
+    assert gap(h, 150) == 0
+
+
+def test_one_throttled_read_does_not_let_a_budget_take_the_last_reachable_pod_of_a_local_service(history):
+    web = Workload("web", "ab", budget=("minAvailable", 1), critical=True, starts=20, local=True)
+    h = history(web, Workload("slow", "a", "Pod", grace=60, exits=60))
+    h.scale_in("a"), h.wait(2)
+    throttle(h, "services", 2), h.scale_in("b")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+
+
+@pytest.mark.parametrize("cause", ["scale_in", "spot_warning"])
+def test_a_local_service_stays_reachable_when_the_node_that_we_relied_on_goes_first(history, cause):
+    web = Workload("web", "ab", critical=True, starts=30, local=True)
+    h = history(web, Workload("job", "a", "Job", label="wait"))
+    h.scale_in("a"), h.wait(10), getattr(h, cause)("b")
+
+    assert gap(h, 400, behind_balancer=True) == 0
+
+
+def test_a_surge_gives_a_second_replacement_its_time_when_we_evicted_the_first(history):
+    h = history(Workload("web", "a", starts=180), nodes="abcd", policy=SURGE)
+    h.scale_in("a"), h.wait(150)
+    h.scale_in(starting(h)[0].node)
+
+    assert gap(h, 400) == 0
+
+
+@pytest.mark.parametrize("surge", [False, True])
+def test_a_pod_that_turns_ready_in_the_second_of_its_nodes_cordon_is_not_relied_on(history, surge):
+    h = history(Workload("web", "a" if surge else "aa", starts=10), nodes="abc", policy=SURGE if surge else {})
+    h.webhook("evictions", 2)
+    h.wait(0.5), h.scale_in("a")
+    while not (new := starting(h)):
+        h.wait(0.02)
+    h.wait(9.5), h.scale_in(new[0].node)
+
+    assert gap(h, 60) == 0
+
+
+def test_under_a_spot_warning_a_surge_does_not_wait_for_its_wave(history):
+    web, slow = Workload("web", "a", starts=60, critical=True), Workload("slow", "a", "Pod", grace=60, exits=60)
+    h = history(web, slow, policy=SURGE)
+    h.spot_warning("a")
+
+    assert gap(h, 150) == 0
+
+
+def test_the_sweep_does_not_undo_the_surge_of_a_spot_node_that_cannot_be_written(history):
+    h = history(Workload("web", "a", starts=50), policy=SURGE)
+    h.webhook("nodes", "refuses")
+    h.spot_warning("a")
+
+    assert gap(h, 150) == 0

@@ -192,7 +192,8 @@ class DrainLoop:
         reread, sent_heartbeat, leased_at = False, False, None
         with ExitStack() as leases:
             while True:
-                snapshot = replace(cache.read(self._now()), now=(now := self._now()))  # Reading can take a while.
+                snapshot, now = cache.read(self._now()), self._now()  # Reading can take a while.
+                snapshot = replace(snapshot, now=now, shift_started_at=self._ctx.started_at)
                 step = next_step(snapshot)
                 self._unbudgeted = len(snapshot.pods) - len(snapshot.budgets)
                 heartbeat = step.heartbeat and now >= self._heartbeat_at and not sent_heartbeat

@@ -44,5 +44,7 @@ def _still_needed(ctx: Context, pod: Pod, surged_at: datetime) -> bool:
 
 
 def _is_being_drained(ctx: Context, pod: Pod) -> bool:
-    node = ctx.kube.node(pod.node) if pod.node else None
-    return bool(node and in_progress(node, ctx.clock.now()) and ctx.kube.policies().choose(node.labels).spec.enabled)
+    node, now = ctx.kube.node(pod.node) if pod.node else None, ctx.clock.now()
+    if node and pod.surge and pod.released and not node.record:  # A Spot drain goes on if its Node cannot be written.
+        return now < pod.surge.at + seconds(120)
+    return bool(node and in_progress(node, now) and ctx.kube.policies().choose(node.labels).spec.enabled)

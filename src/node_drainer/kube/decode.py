@@ -82,6 +82,7 @@ def pod(raw: Json) -> Pod:
         annotations={key: value for key, value in annotations.items() if len(value) <= LONGEST_ANNOTATION},
         surge=surge,
         ready_at=datetime.fromisoformat(since) if ready and (since := ready[0].get("lastTransitionTime")) else None,
+        version=int(meta["resourceVersion"]),
         mirror="kubernetes.io/config.mirror" in annotations,
         pending=status.get("phase") == "Pending",
         finished=status.get("phase") in ("Succeeded", "Failed"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from node_drainer.model import names
+from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Answer
 from node_drainer.model.cluster import Condition, Node
 from node_drainer.model.outcome import Blocker, Outcome, Reason, capped
@@ -59,10 +60,14 @@ def next_step(snapshot: Snapshot) -> Step:
         return replace(step, answer=None) if paused else step  # A sweep finds the hook that waits, after the pause.
     if snapshot.rank and not snapshot.record.rank:
         snapshot = snapshot.with_record(replace(snapshot.record, rank=snapshot.rank))
+    if not paused and (unread := _awaits_policies(snapshot)):
+        return _with_timers(snapshot, _standing_still(snapshot, unread))
     snapshot = snapshot.with_node(load_balancers.excluded_if_safe(snapshot))
     if paused and snapshot.record.termination:
-        return _with_timers(snapshot, _paused(snapshot, paused))
+        return _with_timers(snapshot, _standing_still(snapshot, paused))
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:
+        if policy.load_error and snapshot.record.hooks_placed:  # A worker that knew the policy has begun to drain.
+            return _with_timers(snapshot, Step(snapshot.node))
         return _finished(Step(heartbeats.answering(snapshot.node)), Outcome.CORDONED)
     record = snapshot.record
     if causes.strongest(causes.actionable(node, now), policy) is not Action.DRAIN:
@@ -71,11 +76,20 @@ def next_step(snapshot: Snapshot) -> Step:
         return _finished(
             Step(progress.counted(snapshot)), Outcome.FORCED if record.forced_at or record.forced_by else left
         )
-    step = _paused(snapshot, paused) if paused else _escalate(snapshot)
+    step = _standing_still(snapshot, paused) if paused else _escalate(snapshot)
     return step if step.outcome or step.answer else _with_timers(snapshot, step)
 
 
-def _paused(snapshot: Snapshot, blocker: Blocker) -> Step:
+def _awaits_policies(snapshot: Snapshot) -> Blocker | None:
+    """The true policy may have gates, rules and a surge, so each worker waits a while for it if there is time."""
+    until = snapshot.shift_started_at and snapshot.shift_started_at + seconds(30)
+    hurried = causes.near(snapshot.deadlines.hard, snapshot.now) or snapshot.node.override in ("force", "release")
+    if hurried or not (snapshot.policy.load_error_may_pass and until and snapshot.now < until):
+        return None
+    return Blocker(Reason.DELAYED, "policy", "waiting up to 30 s for the policies to be readable", until)
+
+
+def _standing_still(snapshot: Snapshot, blocker: Blocker) -> Step:
     return Step(progress.counted(snapshot), blockers=[blocker], conditions=conditions.of_phase(snapshot, [blocker]))
 
 

@@ -7,7 +7,7 @@ from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Pod
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
-from node_drainer.plan import load_balancers, surge, timeout, waves
+from node_drainer.plan import causes, load_balancers, surge, timeout, waves
 from node_drainer.plan.holds import Holds
 from node_drainer.plan.pod_requests import PodRequests
 from node_drainer.plan.pods import Verdict
@@ -33,6 +33,9 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
         elif verdict.behavior == "Wait" and not (action == "Auto" and timeout.wait_ends(snapshot, pod, staying)):
             requests.held(verdict, Reason.PODS_KEPT, pod.key, f"stays because {verdict.why}")
         elif pod.uid not in due:
+            # A surge removes no pod, and its replacement needs all the time that a hard deadline leaves.
+            if causes.near(snapshot.deadlines.hard, snapshot.now) and (surging := surge.hold(holds, pod)):
+                requests.removals += filter(None, surging[1:])
             requests.waiting(pod, f"wave {min(verdict.order for verdict in wave)}")
         elif blocker := holds.while_unread(pod):
             requests.blockers.append(blocker)

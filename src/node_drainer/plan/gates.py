@@ -56,14 +56,6 @@ def _delay(stage: Stage, snapshot: Snapshot) -> list[Blocker]:
     return [Blocker(Reason.DELAYED, name, f"{name} holds the drain until {stamp(until)}", until)] if until else []
 
 
-def _policy(snapshot: Snapshot) -> list[Blocker]:
-    """The true policy may have gates and rules of its own, so it is worth a short wait if there is time."""
-    until = _until(snapshot, snapshot.record.started_at, 30) if snapshot.policy.load_error_may_pass else None
-    if until is None or causes.near(snapshot.deadlines.hard, snapshot.now):
-        return []
-    return [Blocker(Reason.DELAYED, "policy", f"waiting until {stamp(until)} for the policies to be readable", until)]
-
-
 def _volumes(snapshot: Snapshot) -> list[Blocker]:
     staying = (verdict.pod for verdict in snapshot.verdicts if verdict.behavior == "Skip" and not verdict.pod.finished)
     claims = {(pod.namespace, claim) for pod in staying if not pod.deletion_at for claim in pod.claims}
@@ -142,7 +134,7 @@ def _until(snapshot: Snapshot, since: datetime | None, wait: int) -> datetime | 
 
 
 _GATES: dict[Stage, Sequence[Callable[[Snapshot], list[Blocker]]]] = {
-    "preDrain": (partial(_deletion_hooks, "preDrain"), quorum.gate, _policy, _replacement, partial(_delay, "preDrain")),
+    "preDrain": (partial(_deletion_hooks, "preDrain"), quorum.gate, _replacement, partial(_delay, "preDrain")),
     "preTerminate": (
         partial(_deletion_hooks, "preTerminate"),
         _volumes,

@@ -71,9 +71,12 @@ class Holds:
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
         failed = [what for what in _READS if isinstance(self.snapshot.unread.get(what), Unavailable)]
-        if not (failed and pod.ready and _may_be_held(self.snapshot, pod)) or self._asked(pod) or self.covered(pod):
+        if not (failed and pod.ready) or self._asked(pod) or self.covered(pod):
             return None
-        until = self.clock(f"{pod.workload}, unread", pod, 30)
+        may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
+        if not (may_be_local or _may_be_held(self.snapshot, pod)):
+            return None
+        until = self.clock(f"{pod.workload or pod.key}, unread", pod, 30)
         return (
             Blocker(Reason.DELAYED, failed[0], f"pod {pod.key} waits for {failed[0]} to be readable", until)
             if until
@@ -100,7 +103,11 @@ class Holds:
         return None
 
     def covered(self, pod: Pod) -> bool:
-        return any(self._outlasts(other, pod) for other in self.siblings(pod))
+        """A Rollout's preview pods are behind a Service of their own, so they are no cover for its active ones."""
+        rollout = str(pod.workload).startswith("Rollout ")
+        services = [service for service in self.snapshot.services or () if service.selects(pod)] if rollout else []
+        alike = (other for other in self.siblings(pod) if all(service.selects(other) for service in services))
+        return any(self._outlasts(other, pod) for other in alike)
 
     def wants_several(self, pod: Pod) -> bool:
         workload = self.snapshot.workloads.get(str(pod.workload))
@@ -116,16 +123,19 @@ class Holds:
         """Whether `other` is on this node, and due to go before `pod`."""
         return other.uid in self._turn and self._turn[other.uid] < self._turn[pod.uid]
 
-    def _await_replacement(self, key: str, pod: Pod) -> datetime | None:
-        """A hold's clock, which gives a replacement that began late its whole time, but never more than doubles."""
-        self.clock(key, pod, self._limit)
-        limit, others = seconds(self._limit), self.siblings(pod)
-        until = self.snapshot.after(self.until[key] - limit, self._limit)
+    def for_late_replacement(self, pod: Pod, until: datetime, length: float) -> datetime:
+        """Extends a wait so that a replacement that began late has its whole time, but never more than doubles it."""
+        limit, others = seconds(length), self.siblings(pod)
         begun = [other.created_at for other in others if not (other.ready or other.deletion_at)]
         # A StatefulSet makes the replacement only when the old pod has gone.
         begun += [self.snapshot.now for other in others if other.deletion_at and other.controller == "StatefulSet"]
         late = [at + limit for at in begun if at + limit > until + seconds(5)]
-        return self.bounded(pod, min(max([until, *late]), until + limit))
+        return min(max([until, *late]), until + limit)
+
+    def _await_replacement(self, key: str, pod: Pod) -> datetime | None:
+        self.clock(key, pod, self._limit)
+        until = self.snapshot.after(self.until[key] - seconds(self._limit), self._limit)
+        return self.bounded(pod, self.for_late_replacement(pod, until, self._limit))
 
     def _outlasts(self, other: Pod, pod: Pod) -> bool:
         if other.node != pod.node:
@@ -224,8 +234,12 @@ def workloads_needed(snapshot: Snapshot) -> set[str]:
     return {
         str(pod.workload)
         for pod in unknown
-        if holds and (pod.released or pod.uid in snapshot.budgets or _overdue(snapshot) or not holds.covered(pod))
+        if holds and (pod.released or _shut(snapshot, pod) or _overdue(snapshot) or not holds.covered(pod))
     }
+
+
+def _shut(snapshot: Snapshot, pod: Pod) -> bool:
+    return any(budget.allowed <= 0 for budget in snapshot.budgets.get(pod.uid, ()))
 
 
 def _serving(snapshot: Snapshot) -> list[Pod]:
@@ -234,9 +248,8 @@ def _serving(snapshot: Snapshot) -> list[Pod]:
 
 def _may_be_held(snapshot: Snapshot, pod: Pod) -> bool:
     drain, budgets = snapshot.policy.spec.drain, snapshot.budgets.get(pod.uid, ())
-    surges = drain.surge_seconds and all(budget.expected <= 1 or budget.allowed <= 0 for budget in budgets)
     keeps = drain.keep_serving_seconds and (not budgets or _overdue(snapshot))
-    return pod.workload is not None and bool(pod.released or surges or keeps)
+    return pod.workload is not None and bool(pod.released or drain.surge_seconds or keeps)
 
 
 def _overdue(snapshot: Snapshot) -> bool:

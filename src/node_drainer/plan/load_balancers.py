@@ -13,9 +13,10 @@ from node_drainer.model.clock import stamp
 from node_drainer.model.cluster import Node, Pod, Service
 from node_drainer.model.errors import Unavailable
 from node_drainer.model.outcome import Blocker, Outcome, Reason
-from node_drainer.plan import causes, node_changes, peers
+from node_drainer.plan import causes, node_changes, peers, waves
 from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.snapshot import Snapshot
+from node_drainer.policy.deletion_hooks import hook_name
 from node_drainer.policy.drain_policy import Policy
 
 
@@ -44,10 +45,20 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
         return node
     for service, here in local_services(snapshot):
         served = any(service.selects(other) and peers.stays_longer(snapshot, other) for other in snapshot.elsewhere)
-        if not (served or all(map(due, here))):
+        if not (all(map(due, here)) or (served and not _stay_long(snapshot, here))):
             return node
     record = replace(snapshot.record, excluded_at=snapshot.now)
     return node_changes.noted(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
+
+
+def _stay_long(snapshot: Snapshot, pods: list[Pod]) -> bool:
+    """Whether one of them must go but cannot yet. It may then outlast the pods elsewhere, and be the only one left."""
+    hooked = any(hook_name("preDrain", key) for key in snapshot.node.annotations)
+    next_up = {each.pod.uid for each in waves.current(snapshot)[0] if each.behavior == "Evict" and not hooked}
+    return any(
+        pod.uid not in next_up or any(budget.allowed <= 0 for budget in snapshot.budgets.get(pod.uid, ()))
+        for pod in (each.pod for each in snapshot.must_go if each.pod in pods)
+    )
 
 
 def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:

@@ -39,7 +39,7 @@ def stays_longer(snapshot: Snapshot, other: Pod) -> bool:
     clocks = (
         until
         for key, until in held
-        if key == other.workload or (key.startswith(f"{other.workload},") and "left" in key)
+        if key == other.workload or (key.startswith(f"{other.workload},") and key.endswith(" left"))
     )
     given_up = any(until <= now + _IN_FLIGHT for until in clocks)
     return not (given_up or may_go_unasked(snapshot, other))
@@ -51,9 +51,13 @@ def may_go_unasked(snapshot: Snapshot, other: Pod) -> bool:
     if not (peer and peer.record and peer.record.started_at and in_progress(peer, now)):
         return False
     # Nothing holds a pod that is not Ready, so the eviction of one that has only just become so may be on its way.
-    just_ready = other.ready_at is not None and max(peer.record.started_at, now - _IN_FLIGHT) < other.ready_at
+    # Its time is cut to the second. Within that second, only a version before the peer's rank shows that it came first.
+    ready_at = other.ready_at and other.ready_at + seconds(other.version > (peer.record.rank or 0))
+    just_ready = ready_at and max(peer.record.started_at, now - _IN_FLIGHT) < ready_at
+    # If AWS takes both nodes, we go first as long as that leaves a replacement more time than going second would.
     theirs, ours = causes.deadline(causes.actionable(peer, now)), snapshot.deadlines.hard
-    taken_sooner = theirs and causes.near(theirs, now) and not (ours and ours <= theirs + seconds(10))
+    first_is_better = theirs and ours and ours - theirs <= max(seconds(10), theirs - _IN_FLIGHT - now)
+    taken_sooner = causes.near(theirs, now) and not first_is_better
     return bool(just_ready or taken_sooner or peer.record.forced_at)
 
 

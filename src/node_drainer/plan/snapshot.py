@@ -32,6 +32,7 @@ class Snapshot:
     node: Node
     policy: Policy
     now: datetime
+    shift_started_at: datetime | None = None
     pods: Sequence[Pod] = ()
     verdicts: Sequence[Verdict] = ()
     deadlines: Deadlines = field(default_factory=Deadlines)

@@ -17,7 +17,7 @@ Hold = tuple[Blocker, Removal | None]
 
 def surge_timeout(policy: Policy) -> int:
     """How long a released pod waits. The defaults have no surge, but that pod shows that the true policy does."""
-    return 300 if policy.load_error else policy.spec.drain.surge_seconds
+    return policy.spec.drain.surge_seconds or (300 if policy.load_error else 0)
 
 
 def hold(holds: Holds, pod: Pod) -> Hold | None:
@@ -91,7 +91,8 @@ def _await_replacement(holds: Holds, pod: Pod, workload: Workload | None) -> Hol
     available_at = available[wanted - 1] if len(available) >= wanted > 0 else None
     if wanted == 0 or not pod.ready or (available_at and available_at <= now):
         return None
-    timeout = snapshot.after(pod.surge.at, surge_timeout(snapshot.policy))
+    limit = surge_timeout(snapshot.policy)
+    timeout = holds.for_late_replacement(pod, snapshot.after(pod.surge.at, limit), limit)
     if not holds.bounded(pod, max(timeout, now + seconds(1))):
         return None  # There is no time left to give it back.
     if now < timeout or available_at:

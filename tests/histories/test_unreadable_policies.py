@@ -1,0 +1,42 @@
+"""A short failure to read the policies, in a later shift, costs a drain none of its rules."""
+
+import pytest
+
+from tests.histories.cluster import Workload
+from tests.histories.test_gaps import SURGE, gap
+
+
+def test_a_later_shift_waits_out_a_short_failure_of_the_policies_before_it_evicts(history):
+    rules = [{"podSelector": {"matchLabels": {"app": "web"}}, "behavior": "Evict", "order": 10}]
+    slow = Workload("slow", "a", "Pod", grace=120, exits=120)
+    h = history(Workload("web", "a", starts=20), slow, policy={"drain": SURGE["drain"] | {"rules": rules}})
+    h.scale_in("a"), h.wait(88)
+    h.outage("policies", 8)
+
+    assert gap(h, 120) == 0
+
+
+def test_a_short_failure_of_the_policies_does_not_evict_a_pod_that_a_rule_waits_for(history):
+    rules = [{"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Hold"}]
+    h = history(Workload("train", "a", "Job"), policy={"drain": {"rules": rules}})
+    h.scale_in("a"), h.wait(88)
+    h.outage("policies", 8), h.wait(30)
+
+    assert h.evicted() == []
+
+
+def test_a_rebalance_drain_goes_on_after_a_short_failure_of_the_policies(history):
+    web = Workload("web", "aa", starts=100)
+    h = history(web, policy={"events": {"rebalanceRecommendation": "CordonAndDrain"}})
+    h.rebalance("a"), h.wait(88)
+    h.outage("policies", 8), h.wait(400)
+
+    assert (h.cordoned(), h.evicted()) == ("a", ["web", "web"])
+
+
+def test_a_surge_keeps_its_own_timeout_through_a_short_failure_of_the_policies(history):
+    h = history(Workload("web", "a", starts=400), policy={"drain": {"surge": {"timeoutSeconds": 600}}})
+    h.scale_in("a"), h.wait(328)
+    h.outage("policies", 8)
+
+    assert gap(h, 200) == 0

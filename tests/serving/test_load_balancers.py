@@ -16,15 +16,17 @@ def excluded(box, machine):
     return LOAD_BALANCER in box.node(machine.name)["metadata"]["labels"]
 
 
-def test_a_node_whose_local_service_is_served_elsewhere_leaves_the_balancer_at_once(box):
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_node_whose_local_service_is_served_elsewhere_leaves_the_balancer_at_once_if_its_pod_can_go(box, allowed):
     machine, _ = machines = box.add_group(size=2)
-    spread(box, machines), box.add_service("web", WEB, **LOCAL), box.add_budget("web", WEB, max_unavailable=0)
+    box.add_policy(drain={"preDrainDelaySeconds": 60})
+    spread(box, machines), box.add_service("web", WEB, **LOCAL), box.add_budget("web", WEB, max_unavailable=allowed)
     box.add_pods(machine.name, name="api"), box.add_budget("api", {"app": "api"}, min_available=1)
     box.add_service("api", {"app": "api"}, type="LoadBalancer")
 
     box.invoke(box.cloud.scale_in(machine.id), **briefly(box))
 
-    assert (excluded(box, machine), evicted(box)) == (True, [])
+    assert (excluded(box, machine), evicted(box)) == (bool(allowed), [])
 
 
 @pytest.mark.parametrize("delay", [0, 1])

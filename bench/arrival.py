@@ -20,8 +20,8 @@ def cold(rig):
         subprocess.run(command("bare.py"), input=json.dumps(event), text=True, env=rig.env, check=True)
 
     seconds, calls = {function: [], bare: []}, set()
-    # A start is short and noisy, so it gets more repeats. The first fills the page cache and does not count.
-    for turn in range(1 + rig.size(3, 1) * rig.repeat):
+    # A start is short and noisy, so each repeat has several pairs. The first fills the page cache and does not count.
+    for turn in range(1 + rig.size(7, 1) * rig.repeat):
         for side in (bare, function) if turn % 2 else (function, bare):
             [machine] = rig.machines()
             event = rig.box.cloud.scale_in(machine.id)
@@ -33,8 +33,8 @@ def cold(rig):
             calls.add(tuple(sorted(cordon.aws + cordon.kube)))
     require(len(calls) == 1, f"bare.py and the function made different calls: {calls}")
     ours, theirs = seconds[function][1:], seconds[bare][1:]
-    met = ratio(ours, theirs) <= 1.3
-    yield Row("Cold process to cordon", "s", ours, "at most 1.3 times", met, "bare script", theirs)
+    met = ratio(ours, theirs) <= 1.1
+    yield Row("Cold process to cordon", "s", ours, "at most 1.1 times", met, "bare script", theirs)
 
 
 def warm(rig):

@@ -21,13 +21,13 @@ class Row:
 
     def cells(self):
         peer = f"{self.peer}: {spread(self.theirs, self.unit)}" if self.peer else ""
-        ratio = ""
+        times = ""
         if self.peer and self.compared and self.unit in ("s", "MB"):
             pairs = zip(self.ours, self.theirs, strict=True)
-            ahead = median(self.ours) < median(self.theirs)
-            ratio = spread([b / a if ahead else a / b for a, b in pairs], "times less" if ahead else "times")
+            ahead = ratio(self.ours, self.theirs) < 1
+            times = spread([b / a if ahead else a / b for a, b in pairs], "times less" if ahead else "times")
         verdict = {True: "met", False: "**missed**", None: ""}[self.met]
-        return [self.work, spread(self.ours, self.unit), peer, ratio, self.target, verdict]
+        return [self.work, spread(self.ours, self.unit), peer, times, self.target, verdict]
 
 
 def ratio(these, those):

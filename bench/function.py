@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,10 @@ ROOT = Path(__file__).parent.parent
 BUILD = ROOT / ".aws-sam" / "native" / "build"
 LAYER = BUILD / "Dependencies" / "python"
 PYTHON = ROOT / ".venv-313" / "bin" / "python"
+TEMPLATE = (ROOT / "template.yaml").read_text()
+MEMORY_MB = int(re.search(r"^ +MemorySize: (\d+)$", TEMPLATE, re.M)[1])
+WHOLE_CORE_MB = 1769
+"""The memory with which Lambda gives one whole core."""
 
 
 def command(script):
@@ -40,12 +45,13 @@ class Function:
             bufsize=0,
         )
         os.close(theirs)
+        self.pid = self._process.pid
         stack.enter_context(self._process)
         stack.callback(self._process.kill)
 
     def give_way(self):
         """Lowers the process's priority, for good."""
-        os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
+        os.setpriority(os.PRIO_PROCESS, self.pid, 19)
 
     def invoke(self, event, ahead=0):
         """`ahead` moves the function's clock. The reply has result, began, seconds, cpu, peak (MB) and log."""

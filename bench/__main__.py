@@ -52,6 +52,8 @@ def main():
             print(f"{name}: {time.monotonic() - began:.0f} s", file=sys.stderr)
     every = [row for some in rows.values() for row in some]
     print(setting, results(every), cost.invocations(rig.units), sep="\n\n")
+    if rig.units.keys() >= cost.NEEDED:
+        print(f"\n{cost.monthly(rig.units)}")
     if options.small:
         print("\nThese sizes only check the harness: the targets are for the full size.")
     if options.write and rows:

@@ -3,15 +3,18 @@
 import json
 from statistics import mean
 
-from bench.function import ROOT
+from bench.function import MEMORY_MB, TEMPLATE, WHOLE_CORE_MB
+from bench.memory import SIZES
 from bench.routine import SWEPT_NODES
 from bench.rows import number, spread, table
 from bench.traffic import count
+from node_drainer.policy.drain_policy import PolicySpec
 
-NODES = (100, 1000, 5000)
+NODES = (100, 500, 1000, 5000)
 DAYS, IGNORED_PER_DRAIN, HELD_SHARE, HELD_MINUTES, EXIT_SECONDS, BURST_SHARE = 30, 10, 0.01, 60, 30, 1 / 3
-MEMORY_MB, WHOLE_CPU_MB = 512, 1769
-GB_SECOND, MILLION_REQUESTS, MILLION_EVENTS, LOG_GB, METRIC, ALARM = 0.0000133334, 0.20, 1.00, 0.50, 0.30, 0.10
+BLOCKED_MINUTES, SHIFT_SECONDS = PolicySpec().drain.timeout_seconds // 60, 55
+GB_SECOND, MILLION_REQUESTS, MILLION_EVENTS, LOG_GB = 0.0000133334, 0.20, 1.00, 0.50
+METRIC, ALARM, DASHBOARD = 0.30, 0.10, 3.00
 # For each: what it allows at once, and the call that spends it.
 LIMITS = {
     "EC2 DescribeInstances bucket": (100, "ec2:DescribeInstances"),
@@ -20,6 +23,7 @@ LIMITS = {
 }
 NEEDED = {"idle sweep", "drain", "ignored event", "held pass"}
 """The kinds of invocation that one run must have measured."""
+TOTAL = "**Total**"
 HEAD = [f"{nodes:,} nodes" for nodes in NODES]
 
 
@@ -36,19 +40,23 @@ def invocations(units):
 
 
 def monthly(units):
-    bills = [_bill(units, nodes) for nodes in NODES]
+    bills = [_bill(units, nodes, MEMORY_MB) for nodes in NODES]
     lines = [[item, *(f"${bill[item]:,.2f}" for bill in bills)] for item in bills[0]]
-    return f"""{table(["A month, calculated", *HEAD], lines)}
+    for size in (size for size in SIZES if size != MEMORY_MB):
+        lines.append([f"Total at {size:,} MB", *(f"${_bill(units, nodes, size)[TOTAL]:,.2f}" for nodes in NODES)])
+    return f"""{table([f"A month at {MEMORY_MB:,} MB, calculated", *HEAD], lines)}
 
 - A month has {DAYS} days. Each node is replaced once a day, and its pods add {EXIT_SECONDS} s to the measured drain.
 - Each drain comes with {IGNORED_PER_DRAIN} ignored events.
-- {HELD_SHARE:.0%} of drains hold for {HELD_MINUTES} minutes.
-- A sweep grows in proportion to the nodes, from the {SWEPT_NODES} measured.
-- At {MEMORY_MB} MB Lambda gives {MEMORY_MB}/{WHOLE_CPU_MB:,} of a CPU, so measured CPU time is stretched by that much.
+- A sweep that finds a drain under way starts a second worker, which stays until that drain ends.
+- {HELD_SHARE:.0%} of drains are blocked for {BLOCKED_MINUTES} minutes, and then hold for {HELD_MINUTES}.
+- A blocked drain has a worker for {SHIFT_SECONDS} s of each minute.
+- A sweep grows in proportion to the nodes, from the {SWEPT_NODES} measured. AWS does not charge for its polls.
+- Lambda gives a whole core at {WHOLE_CORE_MB:,} MB, and below that the measured CPU time is stretched to match.
 - Each metric that these invocations write is billed for the whole month.
 - Prices for us-east-1 on arm64, with no free tier: ${GB_SECOND:.10f} a GB-second, ${MILLION_REQUESTS:.2f} a million
-  invocations, ${MILLION_EVENTS:.2f} a million events, ${LOG_GB:.2f} a GB of logs, ${METRIC:.2f} a metric and
-  ${ALARM:.2f} an alarm."""
+  invocations, ${MILLION_EVENTS:.2f} a million events, ${LOG_GB:.2f} a GB of logs, ${METRIC:.2f} a metric,
+  ${ALARM:.2f} an alarm and ${DASHBOARD:.2f} a dashboard."""
 
 
 def limits(units):
@@ -66,31 +74,37 @@ def limits(units):
     return f"{BURST_SHARE:.0%} of the nodes are terminated in the same second.\n\n{table(head, lines)}"
 
 
-def _bill(units, nodes):
+def _bill(units, nodes, memory):
+    def stretched(reply):
+        return reply.seconds + reply.cpu * max(WHOLE_CORE_MB / memory - 1, 0)
+
     def total(of, sweep_growth=1):
         weights = times | {"idle sweep": times["idle sweep"] * sweep_growth}
         return sum(weight * mean(map(of, units[kind])) for kind, weight in weights.items())
 
     drains = nodes * DAYS
-    passes = drains * HELD_SHARE * HELD_MINUTES
+    length = mean(map(stretched, units["drain"])) + EXIT_SECONDS
+    second_workers, blocked = drains * length / 60, drains * HELD_SHARE * BLOCKED_MINUTES
+    # Each of these is started by an event of the sweep's, and does about the work of a held pass besides waiting.
+    passes = drains * HELD_SHARE * HELD_MINUTES + second_workers + blocked
+    waiting = drains * EXIT_SECONDS + second_workers * length / 2 + blocked * SHIFT_SECONDS
     times = {
         "idle sweep": DAYS * 1440,
         "drain": drains,
         "ignored event": drains * IGNORED_PER_DRAIN,
         "held pass": passes,
     }
-    stretched = total(lambda reply: reply.seconds + reply.cpu * (WHOLE_CPU_MB / MEMORY_MB - 1), nodes / SWEPT_NODES)
-    # Each held pass is started by an event of the sweep's.
     events = total(lambda reply: count(reply.aws, "events:PutEvents")) + passes
     bill = {
-        "Lambda time": (stretched + drains * EXIT_SECONDS) * MEMORY_MB / 1024 * GB_SECOND,
+        "Lambda time": (total(stretched, nodes / SWEPT_NODES) + waiting) * memory / 1024 * GB_SECOND,
         "Lambda invocations": sum(times.values()) / 1e6 * MILLION_REQUESTS,
         "EventBridge": events / 1e6 * MILLION_EVENTS,
         "Logs": total(lambda reply: len(reply.log)) / 2**30 * LOG_GB,
         "Metrics": len(_metrics(units)) * METRIC,
-        "Alarms": (ROOT / "template.yaml").read_text().count("AWS::CloudWatch::Alarm") * ALARM,
+        "Alarms": TEMPLATE.count("AWS::CloudWatch::Alarm") * ALARM,
+        "Dashboard": TEMPLATE.count("AWS::CloudWatch::Dashboard") * DASHBOARD,
     }
-    return bill | {"**Total**": sum(bill.values())}
+    return bill | {TOTAL: sum(bill.values())}
 
 
 def _metrics(units):

@@ -1,6 +1,6 @@
 """Every scenario by its name, in the order in which they run."""
 
-from bench import arrival, availability, crowds, growth, routine, twins
+from bench import arrival, availability, crowds, growth, memory, routine, twins
 
 
 def _named(*scenarios):
@@ -24,6 +24,7 @@ SCENARIOS = AVAILABILITY | _named(
     arrival.warm,
     arrival.foreign,
     routine.routine,
+    memory.memory,
     growth.many_pods,
     crowds.held,
     crowds.spot_storm,

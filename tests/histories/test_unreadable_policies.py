@@ -1,6 +1,5 @@
 """A short failure to read the policies, in a later shift, costs a drain none of its rules."""
 
-
 from tests.histories.cluster import Workload
 from tests.histories.test_gaps import SURGE, gap
 

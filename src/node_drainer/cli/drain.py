@@ -15,12 +15,11 @@ from node_drainer.model import names
 from node_drainer.model.clock import Clock, seconds
 from node_drainer.model.cluster import Node
 from node_drainer.model.errors import Conflict, NotFound, Unavailable
-from node_drainer.model.outcome import Outcome
+from node_drainer.model.outcome import EMPTIED
 from node_drainer.model.record import EMPTY, Cause, Kind
 from node_drainer.plan import records
 
 POLL = 2.0
-_EMPTIED = (Outcome.DRAINED, Outcome.FORCED)
 _TWO_SWEEPS = seconds(150)
 
 
@@ -55,7 +54,7 @@ def _request(kube: Kube, name: str) -> Node:
         raise NotFound(f"node {node.name} is not ours to drain: {why}; use that drainer, or enable the policy")
     if node.override and node.causes:
         raise NotFound(f"node {node.name} has the override {node.override!r}; try again once the function has acted")
-    if _manual(node) and (outcome is None or (outcome in _EMPTIED and node.unschedulable)):
+    if _manual(node) and (outcome is None or (outcome in EMPTIED and node.unschedulable)):
         return node
     if paused := policy.pause(now):
         raise NotFound(f"no drain can start on node {node.name}: {paused.message}")
@@ -71,7 +70,7 @@ def _follow(kube: Kube, node: Node) -> bool:
         counts = f"{record.evicted_count} pods evicted" + (f", {record.forced_count} deleted" * bool(record.forced))
         if cause.started and record.outcome:
             say(f"node {node.name}: {record.outcome}, {counts}")
-            return record.outcome in _EMPTIED
+            return record.outcome in EMPTIED
         held = [line for condition in node.conditions if not condition.status for line in condition.message.split("\n")]
         lines = [f"node {node.name}: draining, {counts}", *filter(None, held)] if cause.started else []
         for line in (line for line in lines if line not in shown):

@@ -7,7 +7,7 @@ from node_drainer.cycle.decision import Decision, Write, call, fail, stop, wait,
 from node_drainer.cycle.node_changes import cause_of, owner
 from node_drainer.cycle.snapshot import CYCLE_TAG, Snapshot
 from node_drainer.model.cluster import Node
-from node_drainer.model.outcome import Outcome
+from node_drainer.model.outcome import EMPTIED
 from node_drainer.policy.node_cycle import Call, Cycle, CycleSpec, Step, Target
 
 
@@ -182,5 +182,5 @@ def wait_for_drain(target: Target, node: Node, cycle_id: str, spec: CycleSpec, s
 
 def _drained(node: Node, cycle_id: str) -> bool:
     cause, outcome = cause_of(node, cycle_id), node.record and node.record.outcome
-    empty = outcome in (Outcome.DRAINED, Outcome.FORCED) and node.unschedulable
+    empty = outcome in EMPTIED and node.unschedulable
     return bool(cause and cause.started and not cause.closed and empty)

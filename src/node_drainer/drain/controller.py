@@ -34,6 +34,8 @@ from node_drainer.policy.drain_policy import Policies
 from node_drainer.telemetry import span
 
 _STANDSTILL = seconds(20)
+_MANY_PODS, _PASS_SECONDS_PER_POD = 20, 0.0003
+_Event = Listed | Changed | Attempt | Policies | DrainerError
 
 
 def reconcile(ctx: Context, admission: Admission, resolver: NodeResolver) -> None:
@@ -93,14 +95,14 @@ class DrainLoop:
     ) -> None:
         self.answered = False
         self._ctx, self._cache, self._hooks, self._now = ctx, cache, hooks, ctx.clock.now
-        self._news = SimpleQueue[Listed | Changed | Attempt | Policies | DrainerError]()
-        self._watcher, self._evictions = Watcher(ctx.kube.api, self._news.put), EvictionQueue(ctx, self._news.put)
-        self._policies, self._policy = PolicyWatch(ctx, policies, read_at, self._news.put), cache.policy
+        self._events = SimpleQueue[_Event]()
+        self._watcher, self._evictions = Watcher(ctx.kube.api, self._events.put), EvictionQueue(ctx, self._events.put)
+        self._policies, self._policy = PolicyWatch(ctx, policies, read_at, self._events.put), cache.policy
         self._backoff = Backoff(ctx.clock, cache.node.name)
         self._writer = NodeWriter(ctx, cache, self._backoff)
         self._step = Step(cache.node)
         self._loaded = self._fresh = False
-        self._unbudgeted = 0
+        self._pods_without_budget = 0
         # If admission has just proved the hook, the evictions go before the call that reads its timeouts.
         proved = (record := cache.node.record) and record.heartbeat_at and not record.hook_timeout_seconds
         self._heartbeat_at = self._now() + seconds(0.2 if proved else 0)
@@ -111,7 +113,7 @@ class DrainLoop:
         try:
             while (wake := self._try_pass()) is not None:
                 now = self._now()
-                end = self._ctx.shift_end(causes.deadline(causes.actionable(cache.node, now)))
+                end = self._ctx.shift_end(causes.hard_deadline(cache.node, now))
                 calm = self._step.held and not any(self._backoff.failures.values())
                 if now >= end or (calm and safeguards.may_end_shift(cache.snapshot(now), self._step)):
                     return self._end_shift()
@@ -137,7 +139,7 @@ class DrainLoop:
             if not isinstance(error, Unavailable):
                 self._writer.report_blockers(self._step)
                 raise
-            if error.retry_after:  # News must not cut this wait short, but a hard deadline does.
+            if error.retry_after:  # An event must not cut this wait short, but a hard deadline does.
                 self._ctx.clock.sleep(min(error.retry_after, 5 if self._writer.hurried else 30))
             return self._now() if error.retry_after else retry_at
         self._backoff.recovered("pass")
@@ -195,7 +197,7 @@ class DrainLoop:
                 snapshot, now = cache.read(self._now()), self._now()  # Reading can take a while.
                 snapshot = replace(snapshot, now=now, shift_started_at=self._ctx.started_at)
                 step = next_step(snapshot)
-                self._unbudgeted = len(snapshot.pods) - len(snapshot.budgets)
+                self._pods_without_budget = len(snapshot.pods) - len(snapshot.budgets)
                 heartbeat = step.heartbeat and now >= self._heartbeat_at and not sent_heartbeat
                 if heartbeat and not reread:  # A hook is extended only while the cluster answers.
                     cache.reread_node()
@@ -218,7 +220,9 @@ class DrainLoop:
                 else:
                     try:
                         if leased_at is None:
-                            leases.enter_context(lease.held(api, names.QUORUM_LEASE, cache.node.name, leased_at := now))
+                            leases.enter_context(
+                                lease.acquired(api, names.QUORUM_LEASE, cache.node.name, leased_at := now)
+                            )
                             self._load(with_node=True)
                             continue
                         if now > leased_at + lease.SAFE_FOR:
@@ -228,7 +232,7 @@ class DrainLoop:
                         return step
                     except DrainerError as error:  # The gate stays shut, and the heartbeats go on.
                         cache.shut_quorum_gate(str(error), until=self._backoff.failed("lease", error))
-                        self._fresh = reread = sent_heartbeat = True
+                        self._fresh = reread = sent_heartbeat = True  # The next round decides without asking more.
 
     def _load(self, *, with_node: bool) -> None:
         if with_node:
@@ -267,37 +271,42 @@ class DrainLoop:
         self._step = replace(step, wake_at=self._now())
 
     def _sleep(self, until: datetime) -> None:
-        clock, cache = self._ctx.clock, self._cache
-        news, self._fresh = clock.wait(self._news, until), False
+        """Waits for an event, and then takes in as many more as can wait for the next pass."""
+        clock = self._ctx.clock
+        event, self._fresh = clock.wait(self._events, until), False
         # A worker that knows the policy may keep correcting our writes, and each would wake the other at once.
-        if news and cache.policy.load_error:
+        if event and self._cache.policy.load_error:
             clock.sleep(0.5)
         # A pass looks at every pod. While a full node's pods all leave as asked, one pass a second will do.
-        leaving = {blocker.subject for blocker in self._step.blockers}
-        routine = self._unbudgeted > 20 and all(b.reason is Reason.PODS_LEAVING for b in self._step.blockers)
-        if news and self._unbudgeted > 20 and not routine:  # Otherwise we at least let some news gather.
-            clock.sleep(self._unbudgeted * 3e-4)
+        full, leaving = self._pods_without_budget > _MANY_PODS, {blocker.subject for blocker in self._step.blockers}
+        routine = full and all(blocker.reason is Reason.PODS_LEAVING for blocker in self._step.blockers)
+        if event and full and not routine:  # Otherwise we let events gather for about as long as a pass takes.
+            clock.sleep(self._pods_without_budget * _PASS_SECONDS_PER_POD)
         until = min(until, self._now() + seconds(1))
-        while news:
-            self._apply(news)
-            if isinstance(news, Changed) and isinstance(pod := news.item, Pod) and pod.node == cache.node.name:
-                routine &= bool(pod.deletion_at)
-                leaving -= {pod.key} if news.deleted else set()
-            elif isinstance(news, Attempt):
-                routine &= news.reply is Reply.ACCEPTED
+        while event:
+            self._apply(event)
+            routine = routine and self._is_routine(event)
+            if isinstance(event, Changed) and event.deleted and isinstance(event.item, Pod):
+                leaving.discard(event.item.key)
+            if routine and leaving and self._now() < until:
+                event = clock.wait(self._events, until)
             else:
-                routine &= isinstance(news, Changed) and isinstance(news.item, Pod)
-            waits = routine and leaving and self._now() < until
-            news = clock.wait(self._news, until) if waits else None if self._news.empty() else self._news.get()
+                event = None if self._events.empty() else self._events.get()
 
-    def _apply(self, news: Listed | Changed | Attempt | Policies | DrainerError) -> None:
-        if isinstance(news, Attempt):
-            self._cache.note(news)
-        elif isinstance(news, DrainerError):
-            self._backoff.failed("watch", news)
-        elif not isinstance(news, Policies):  # Those only wake us, and the next pass takes them.
+    def _is_routine(self, event: _Event) -> bool:
+        """Whether it only says that a pod here is going as asked, or concerns a pod elsewhere."""
+        if isinstance(event, Changed) and isinstance(pod := event.item, Pod):
+            return pod.node != self._cache.node.name or pod.deletion_at is not None
+        return isinstance(event, Attempt) and event.reply is Reply.ACCEPTED
+
+    def _apply(self, event: _Event) -> None:
+        if isinstance(event, Attempt):
+            self._cache.note(event)
+        elif isinstance(event, DrainerError):
+            self._backoff.failed("watch", event)
+        elif not isinstance(event, Policies):  # Those only wake us, and the next pass takes them.
             self._backoff.recovered("watch")
-            self._cache.apply(news)
+            self._cache.apply(event)
 
     def _end_shift(self) -> tuple[Blocker, ...]:
         if self._step.held:

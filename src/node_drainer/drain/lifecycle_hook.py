@@ -36,7 +36,7 @@ class LifecycleHooks:
             waiting, now = self._ours, record.heartbeat_at  # Admission sent a heartbeat. Only the timeouts are missing.
         else:
             waiting = [hook for hook in self._ours if self._ctx.aws.heartbeat(str(self._group), hook.name, self._id)]
-        return heartbeats.waiting(node, waiting, now) if waiting else self.stopped_waiting(node)
+        return heartbeats.with_heartbeat(node, waiting, now) if waiting else self.stopped_waiting(node)
 
     def stopped_waiting(self, node: Node) -> Node:
         """The Node, now that no hook waits. If none was ever seen to and the instance serves, it was a replay."""

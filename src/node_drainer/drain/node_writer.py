@@ -29,7 +29,7 @@ class NodeWriter:
 
     @property
     def hurried(self) -> bool:
-        return causes.near(causes.deadline(causes.actionable(self._cache.node, self._now())), self._now())
+        return causes.near(causes.hard_deadline(self._cache.node, self._now()), self._now())
 
     def save(self, node: Node, *, wait: bool, left: Sequence[str] = ()) -> None:
         """With `wait` it takes as long as a webhook may, and raises if it fails. Otherwise it may be put off."""
@@ -55,7 +55,7 @@ class NodeWriter:
         """Nodes without a rank wait for each other, so that is worth one slow write even before a hard deadline."""
         stored, waits = self._cache.stored, any(blocker.reason is Reason.LAST_READY_POD for blocker in step.blockers)
         if waits and not (step.removals or self._tried_rank) and stored.record and not stored.record.rank:
-            self._tried_rank, deadline = True, causes.deadline(causes.actionable(self._cache.node, self._now()))
+            self._tried_rank, deadline = True, causes.hard_deadline(self._cache.node, self._now())
             if deadline and deadline - self._now() > seconds(2 * WRITE_TIMEOUT):
                 with suppress(DrainerError):
                     self.save(self._cache.node, wait=True)
@@ -105,9 +105,9 @@ class NodeWriter:
         if (faults := self._backoff.blockers(lasting=True)) and self._backoff.failures["pass"]:
             self.show(step)
         stuck = [blocker for blocker in (*step.blockers, *faults) if blocker.stuck]
-        counted = progress.counted(self._cache.snapshot(self._now()))
+        counted = progress.with_removals(self._cache.snapshot(self._now()))
         with suppress(Conflict):  # It is reported later then.
-            self.save(reported := progress.reported(counted, stuck, held=step.held), wait=False)
+            self.save(reported := progress.with_blockers_digest(counted, stuck, held=step.held), wait=False)
             if reported != counted and not (self._reported_unwritable and self._backoff.failures["write"]):
                 self._ctx.report.blocked(self._cache.node, stuck, held=step.held)
 

@@ -36,7 +36,7 @@ def start_due(
             if not leased_at and any(causes.urgent(c, policies.choose(node.labels), now()) for node, c in chosen):
                 for attempt in ctx.attempts(min(ctx.stop_at, now() + seconds(10))):
                     with attempt:
-                        stack.enter_context(lease.held(ctx.kube.api, names.MAINTENANCE_LEASE, names.SOURCE, now()))
+                        stack.enter_context(lease.acquired(ctx.kube.api, names.MAINTENANCE_LEASE, names.SOURCE, now()))
                 leased_at, by_name = now(), {node.name: node for node in ctx.kube.nodes(names.STATE)}
                 continue
             for node, cause in chosen:

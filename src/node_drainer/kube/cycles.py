@@ -47,12 +47,12 @@ class Cycles:
         """Raises Conflict if anything in the cycle is not as in `old`."""
         return self._patch(old, "/status", "/status", status.model_dump(mode="json", exclude_defaults=True))
 
-    def set_finalizer(self, old: Cycle, held: bool) -> Cycle:
+    def set_finalizer(self, old: Cycle, present: bool) -> Cycle:
         """Puts our finalizer on or takes it off, if need be."""
-        if held == (FINALIZER in old.finalizers) or (held and old.deleting):
+        if present == (FINALIZER in old.finalizers) or (present and old.deleting):
             return old
         others = [name for name in old.finalizers if name != FINALIZER]
-        return self._patch(old, "", "/metadata/finalizers", [*others, FINALIZER] if held else others)
+        return self._patch(old, "", "/metadata/finalizers", [*others, FINALIZER] if present else others)
 
     def _patch(self, old: Cycle, subresource: str, path: str, value: object) -> Cycle:
         patch = [

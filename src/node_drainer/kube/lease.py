@@ -16,7 +16,7 @@ SAFE_FOR = seconds(_DURATION - WRITE_TIMEOUT - 5)
 
 
 @contextmanager
-def held(api: Api, name: str, holder: str, now: datetime) -> Iterator[None]:
+def acquired(api: Api, name: str, holder: str, now: datetime) -> Iterator[None]:
     """Holding the Lease is having created it. Raises Conflict while someone else does."""
     spec = {
         "holderIdentity": holder,

@@ -20,6 +20,9 @@ class Outcome(StrEnum):
     PLANNED = "planned"
 
 
+EMPTIED = (Outcome.DRAINED, Outcome.FORCED)
+
+
 class Reason(StrEnum):
     """The reasons of the Node conditions and of blockers. The runbook explains each."""
 

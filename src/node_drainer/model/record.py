@@ -43,7 +43,7 @@ class ForcedBy(StrEnum):
 
 @cache
 def stored_name(name: str) -> str:
-    return to_camel(name).replace("ootId", "ootID")
+    return to_camel(name).replace("ootId", "ootID")  # Kubernetes spells it bootID, and so does announcedBootID.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +146,7 @@ class Record(_Stored):
     excluded_at: Time | None = None
     """When we put the load balancer exclusion label on."""
     held: Mapping[str, Time] = field(default_factory=dict)
-    """When each of our holds ends at the latest."""
+    """When each of our holds ends at the latest. A key is the workload, pod or budget, and then what is waited for."""
     had_volumes: bool = False
     balancers: tuple[str, ...] = ()
     """The target groups and Classic balancers that may still hold the instance."""
@@ -176,6 +176,14 @@ class Record(_Stored):
     def termination(self) -> Cause | None:
         """The cause whose lifecycle hook we still owe an answer."""
         return next((cause for cause in self.causes if cause.awaits_answer), None)
+
+    def replacement_waits(self, workload: str | None) -> list[datetime]:
+        """When the waits for a workload's replacements end. Their keys are `WORKLOAD` and `WORKLOAD, N left`."""
+        return [
+            until
+            for key, until in self.held.items()
+            if key == workload or (key.startswith(f"{workload},") and key.endswith(" left"))
+        ]
 
     def with_cause(self, old: Cause | None, new: Cause) -> Self:
         """With `new` in the place of `old`, or added at the end."""

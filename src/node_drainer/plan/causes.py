@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from node_drainer.model.clock import seconds
-from node_drainer.model.cloud import HALTING, Instance
+from node_drainer.model.cloud import HALTING, SPOT_WARNING, Instance
 from node_drainer.model.cluster import Node
 from node_drainer.model.record import Cause, Kind
 from node_drainer.policy.drain_policy import Action, Policy
@@ -66,9 +66,13 @@ def deadline(causes: Iterable[Cause]) -> datetime | None:
     return min((cause.deadline for cause in causes if cause.deadline and not cause.late), default=None)
 
 
+def hard_deadline(node: Node, now: datetime) -> datetime | None:
+    return deadline(actionable(node, now))
+
+
 def near(deadline: datetime | None, now: datetime) -> bool:
     """Whether a hard deadline is so close that the next sweep could come too late for it."""
-    return deadline is not None and deadline - now <= seconds(120)
+    return deadline is not None and deadline - now <= SPOT_WARNING
 
 
 def urgent(cause: Cause, policy: Policy, now: datetime) -> bool:

@@ -56,7 +56,7 @@ def next_step(snapshot: Snapshot) -> Step:
         return Step(load_balancers.excluded_if_safe(snapshot) if awaits_exclusion(node, policy, now) else node)
     paused = pause.holding(node, policy, now)
     if snapshot.gone:
-        step = _finished(Step(progress.counted(snapshot)), Outcome.RELEASED)
+        step = _finished(Step(progress.with_removals(snapshot)), Outcome.RELEASED)
         return replace(step, answer=None) if paused else step  # A sweep finds the hook that waits, after the pause.
     if snapshot.rank and not snapshot.record.rank:
         snapshot = snapshot.with_record(replace(snapshot.record, rank=snapshot.rank))
@@ -68,13 +68,13 @@ def next_step(snapshot: Snapshot) -> Step:
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:
         if policy.load_error and snapshot.record.hooks_placed:  # A worker that knew the policy has begun to drain.
             return _with_timers(snapshot, Step(snapshot.node))
-        return _finished(Step(heartbeats.answering(snapshot.node)), Outcome.CORDONED)
+        return _finished(Step(heartbeats.with_answer_pending(snapshot.node)), Outcome.CORDONED)
     record = snapshot.record
     if causes.strongest(causes.actionable(node, now), policy) is not Action.DRAIN:
         # The lifecycle hook has stopped waiting, so the instance goes with whatever is left on it.
         left = Outcome.ABANDONED if snapshot.must_go else Outcome.DRAINED
         return _finished(
-            Step(progress.counted(snapshot)), Outcome.FORCED if record.forced_at or record.forced_by else left
+            Step(progress.with_removals(snapshot)), Outcome.FORCED if record.forced_at or record.forced_by else left
         )
     step = _standing_still(snapshot, paused) if paused else _escalate(snapshot)
     return step if step.outcome or step.answer else _with_timers(snapshot, step)
@@ -90,7 +90,9 @@ def _awaits_policies(snapshot: Snapshot) -> Blocker | None:
 
 
 def _standing_still(snapshot: Snapshot, blocker: Blocker) -> Step:
-    return Step(progress.counted(snapshot), blockers=[blocker], conditions=conditions.of_phase(snapshot, [blocker]))
+    return Step(
+        progress.with_removals(snapshot), blockers=[blocker], conditions=conditions.of_phase(snapshot, [blocker])
+    )
 
 
 def _with_timers(snapshot: Snapshot, step: Step) -> Step:
@@ -146,7 +148,11 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.
-    node = snapshot.node if plan.removals or (plan.blockers and snapshot.awaits_reply) else progress.counted(snapshot)
+    node = (
+        snapshot.node
+        if plan.removals or (plan.blockers and snapshot.awaits_reply)
+        else progress.with_removals(snapshot)
+    )
     return Step(node, plan.removals, plan.blockers, wake_at=_first(plan.wakes, now))
 
 
@@ -201,7 +207,10 @@ def _escalate(snapshot: Snapshot) -> Step:
 
 def _answered_early(snapshot: Snapshot, step: Step, answer: Answer, outcome: Outcome) -> Step:
     """If AWS takes the instance for another cause too, the drain goes on for that one."""
-    actionable, node = causes.actionable(snapshot.node, snapshot.now), heartbeats.answering(progress.counted(snapshot))
+    actionable, node = (
+        causes.actionable(snapshot.node, snapshot.now),
+        heartbeats.with_answer_pending(progress.with_removals(snapshot)),
+    )
     goes_on = any(cause.kind is not Kind.TERMINATION and cause.deadline for cause in actionable)
     return Step(node, (), step.blockers, step.conditions, answer=answer, outcome=None if goes_on else outcome)
 

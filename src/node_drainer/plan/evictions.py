@@ -31,7 +31,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
         elif pod.deletion_at:
             requests.terminating(pod)
         elif verdict.behavior == "Wait" and not (action == "Auto" and timeout.wait_ends(snapshot, pod, staying)):
-            requests.held(verdict, Reason.PODS_KEPT, pod.key, f"stays because {verdict.why}")
+            requests.blocked(verdict, Reason.PODS_KEPT, pod.key, f"stays because {verdict.why}")
         elif pod.uid not in due:
             # A surge removes no pod, and its replacement needs all the time that a hard deadline leaves.
             if causes.near(snapshot.deadlines.hard, snapshot.now) and (surging := surge.hold(holds, pod)):

@@ -36,7 +36,7 @@ def supersedes(new: Cause, old: Cause) -> bool:
     return new.kind is old.kind and new.id != FOUND_WAITING and new.at > old.at + seconds(2)
 
 
-def waiting(node: Node, hooks: Sequence[Hook], seen_at: datetime) -> Node:
+def with_heartbeat(node: Node, hooks: Sequence[Hook], seen_at: datetime) -> Node:
     """These hooks were seen to wait for us."""
     record = node.record
     if not (record and (cause := record.termination)):
@@ -53,7 +53,7 @@ def waiting(node: Node, hooks: Sequence[Hook], seen_at: datetime) -> Node:
     )
 
 
-def answering(node: Node) -> Node:
+def with_answer_pending(node: Node) -> Node:
     """Written before an answer that passes no gate, so that a crash cannot hide it from the quorum gate."""
     record = node.record
     if not (node.control_plane and record and (cause := record.termination)):

@@ -1,6 +1,6 @@
 """Our own reasons to keep a pod a little longer, so that its workload goes on serving.
 
-They outlive an Auto timeout. Each ends by its own clock, or at the pod's latest start before a hard deadline.
+They outlive an Auto timeout. Each ends by its own timer, or at the pod's latest start before a hard deadline.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ _READS = ("the workloads' replicas", "the pods on other nodes", "the Services")
 
 
 class Holds:
-    """The holds of one pass. `until` has the clocks that are running, which the record keeps across shifts."""
+    """The holds of one pass. `until` has the timers that are running, which the record keeps across shifts."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.until = snapshot, dict(snapshot.record.held)
@@ -32,7 +32,7 @@ class Holds:
             self._siblings[pod.workload].append(pod)
         self._local = list(load_balancers.local_services(snapshot)) if self._limit else []
         self._hurried = peers.short_of_time(snapshot) if snapshot.budgets else {}
-        self._needy = [
+        self._on_hurried_nodes = [
             pod
             for pod in (snapshot.elsewhere if self._hurried else ())
             if pod.node in self._hurried and pod.serving
@@ -43,8 +43,8 @@ class Holds:
         """The pods of its workload, itself among them."""
         return self._siblings[pod.workload] if pod.workload else [pod]
 
-    def clock(self, key: str, pod: Pod, length: float) -> datetime | None:
-        """Starts or continues a hold's clock. Returns when it ends, or None if it has."""
+    def timer(self, key: str, pod: Pod, length: float) -> datetime | None:
+        """Starts or continues a hold's timer. Returns when it ends, or None if it has."""
         longest = self.snapshot.now + seconds(length)
         self.until[key] = min(self.snapshot.record.held.get(key, longest), longest)
         return self.bounded(pod, self.snapshot.after(self.until[key] - seconds(length), length))
@@ -60,23 +60,23 @@ class Holds:
             return blocker
         if budgets := self.snapshot.budgets.get(pod.uid):
             return next(filter(None, (self._reserved(pod, budget) for budget in budgets)), None)
-        if pod.released or not (self._limit and self.wants_several(pod)) or self.covered(pod):
+        if pod.released or not (self._limit and self.wants_several(pod)) or self.has_ready_sibling(pod):
             self.until.pop(str(pod.workload), None)
             return None
         if any(self.before(other, pod) and other.serving and not self._asked(other) for other in self.siblings(pod)):
-            # The drain cannot end while those are here, so this pod's clock does not start yet.
+            # The drain cannot end while those are here, so this pod's timer does not start yet.
             return self._last_ready(pod, self.bounded(pod, self.snapshot.now + seconds(self._limit)), timed=False)
         return self._last_ready(pod, self._await_replacement(str(pod.workload), pod))
 
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
         failed = [what for what in _READS if isinstance(self.snapshot.unread.get(what), Unavailable)]
-        if not (failed and pod.ready) or self._asked(pod) or self.covered(pod):
+        if not (failed and pod.ready) or self._asked(pod) or self.has_ready_sibling(pod):
             return None
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
             return None
-        until = self.clock(f"{pod.workload or pod.key}, unread", pod, 30)
+        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 30)
         return (
             Blocker(Reason.DELAYED, failed[0], f"pod {pod.key} waits for {failed[0]} to be readable", until)
             if until
@@ -94,15 +94,15 @@ class Holds:
             return None
         siblings = self.siblings(pod)
         here = sum(other.uid in self._turn and not other.deletion_at for other in siblings)
-        if self._replacing(pod) or not self.covered(pod):
+        if self._replacing(pod) or not self.has_ready_sibling(pod):
             return self._last_ready(
                 pod, self._await_replacement(f"{pod.workload}, {here} left", pod), next_deleted=True
             )
         if any(peers.goes_first(self.snapshot, other) for other in siblings):
-            return self._last_ready(pod, self.clock(f"{pod.workload}, its turn", pod, self._limit), next_deleted=True)
+            return self._last_ready(pod, self.timer(f"{pod.workload}, its turn", pod, self._limit), next_deleted=True)
         return None
 
-    def covered(self, pod: Pod) -> bool:
+    def has_ready_sibling(self, pod: Pod) -> bool:
         """A Rollout's preview pods are behind a Service of their own, so they are no cover for its active ones."""
         rollout = str(pod.workload).startswith("Rollout ")
         services = [service for service in self.snapshot.services or () if service.selects(pod)] if rollout else []
@@ -133,7 +133,7 @@ class Holds:
         return min(max([until, *late]), until + limit)
 
     def _await_replacement(self, key: str, pod: Pod) -> datetime | None:
-        self.clock(key, pod, self._limit)
+        self.timer(key, pod, self._limit)
         until = self.snapshot.after(self.until[key] - seconds(self._limit), self._limit)
         return self.bounded(pod, self.for_late_replacement(pod, until, self._limit))
 
@@ -174,7 +174,9 @@ class Holds:
         return None
 
     def _reserved(self, pod: Pod, budget: Budget) -> Blocker | None:
-        needy = ((self._hurried[str(other.node)], other.node) for other in self._needy if budget.covers(other))
+        needy = (
+            (self._hurried[str(other.node)], other.node) for other in self._on_hurried_nodes if budget.covers(other)
+        )
         if first := min(needy, default=None):
             message = f"budget {budget.key} is left to node {first[1]}, which AWS takes at {stamp(first[0])}"
             return Blocker(Reason.BUDGET_RESERVED, budget.key, message, first[0])
@@ -196,7 +198,7 @@ class Holds:
             return Blocker(Reason.BUDGET_EXHAUSTED, budget.key, message)
         # The pods whose turn comes first may be on a node that is held. Each place in the order waits one timeout more.
         key = f"{budget.key}, {sum(other.node == pod.node and not other.deletion_at for other in others)} left, {short}"
-        until = self.clock(key, pod, max(60, snapshot.policy.spec.drain.timeout_seconds) * short)
+        until = self.timer(key, pod, max(60, snapshot.policy.spec.drain.timeout_seconds) * short)
         return Blocker(Reason.BUDGET_EXHAUSTED, budget.key, message, until) if until else None
 
     def _last_ready(
@@ -205,8 +207,10 @@ class Holds:
         if until is None:
             return None
         what = "waits for its turn to be deleted, as a pod" if next_deleted else "is the last Ready pod"
-        fate = f"it will be {'deleted' if next_deleted else 'evicted'} when another is Ready"
-        message = f"pod {pod.key} {what} of {pod.workload}; {fate}" + (f", or at {stamp(until)}" if timed else "")
+        consequence = f"it will be {'deleted' if next_deleted else 'evicted'} when another is Ready"
+        message = f"pod {pod.key} {what} of {pod.workload}; {consequence}" + (
+            f", or at {stamp(until)}" if timed else ""
+        )
         return Blocker(Reason.LAST_READY_POD, str(pod.workload), message, until)
 
 
@@ -234,7 +238,7 @@ def workloads_needed(snapshot: Snapshot) -> set[str]:
     return {
         str(pod.workload)
         for pod in unknown
-        if holds and (pod.released or _shut(snapshot, pod) or _overdue(snapshot) or not holds.covered(pod))
+        if holds and (pod.released or _shut(snapshot, pod) or _overdue(snapshot) or not holds.has_ready_sibling(pod))
     }
 
 

@@ -48,7 +48,7 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
         if not (all(map(due, here)) or (served and not _stay_long(snapshot, here))):
             return node
     record = replace(snapshot.record, excluded_at=snapshot.now)
-    return node_changes.noted(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
+    return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
 
 
 def _stay_long(snapshot: Snapshot, pods: list[Pod]) -> bool:

@@ -31,7 +31,7 @@ def cordon(node: Node, record: Record, policy: Policy, *, drain: bool, paused: b
                 changed.append(_ANNOTATION + key)
     if policy.load_error and node.labels.get(names.STATE) == "cordoned":
         drain = False  # A worker that knows the policy would put its label back, and each write would wake the other.
-    return noted(node, record, *changed).with_label(names.STATE, "draining" if drain else "cordoned")
+    return with_changes(node, record, *changed).with_label(names.STATE, "draining" if drain else "cordoned")
 
 
 def undo(node: Node, changed: tuple[str, ...]) -> Node:
@@ -58,7 +58,7 @@ def taint_out_of_service(node: Node, instance: Instance | None, policy: Policy, 
     wanted = policy.spec.drain.out_of_service_taint and not policy.load_error
     if dead and wanted and not node.has_taint(names.OUT_OF_SERVICE_TAINT):
         taint = Taint(names.OUT_OF_SERVICE_TAINT, "NoExecute", "nodeshutdown", stamp(now))
-        return noted(node.with_taint(taint), record, "outOfServiceTaint")
+        return with_changes(node.with_taint(taint), record, "outOfServiceTaint")
     return node
 
 
@@ -91,6 +91,6 @@ def _shows(node: Node, change: str) -> bool:
     return undo(node, (change,)) != undo(node, ())
 
 
-def noted(node: Node, record: Record, *changes: str) -> Node:
+def with_changes(node: Node, record: Record, *changes: str) -> Node:
     changed = tuple(dict.fromkeys((*record.changed, *changes)))
     return node.with_record(replace(record, changed=changed) if changes else record)

@@ -32,7 +32,7 @@ def after(node: Node, policy: Policy, now: datetime, start: datetime, length: fl
     return pause.after(paused, start, seconds(length))
 
 
-def noted(node: Node, policy: Policy, now: datetime) -> Node:
+def with_pause(node: Node, policy: Policy, now: datetime) -> Node:
     """Keeps the latest pause in the record too, in case its object is deleted or was written by a wrong clock."""
     record = node.record or EMPTY
     held, seen = holding(node, policy, now) is not None, record.paused_at is not None and record.resumed_at is None

@@ -21,7 +21,7 @@ def short_of_time(snapshot: Snapshot) -> dict[str, datetime]:
     if causes.near(snapshot.deadlines.hard, now := snapshot.now):
         return {}
     draining = (peer for peer in (snapshot.peers or {}).values() if peer.labels.get(names.STATE) == "draining")
-    deadlines = {peer.name: causes.deadline(causes.actionable(peer, now)) for peer in draining}
+    deadlines = {peer.name: causes.hard_deadline(peer, now) for peer in draining}
     return {name: at for name, at in deadlines.items() if at and at > now and causes.near(at, now)}
 
 
@@ -35,13 +35,7 @@ def stays_longer(snapshot: Snapshot, other: Pod) -> bool:
     if not (peer.record and in_progress(peer, now) and _ranks_after(peer, snapshot.node)):
         return False
     # Its own worker may be about to stop waiting, and an eviction that we send now can take half a minute.
-    held = peer.record.held.items()
-    clocks = (
-        until
-        for key, until in held
-        if key == other.workload or (key.startswith(f"{other.workload},") and key.endswith(" left"))
-    )
-    given_up = any(until <= now + _IN_FLIGHT for until in clocks)
+    given_up = any(until <= now + _IN_FLIGHT for until in peer.record.replacement_waits(other.workload))
     return not (given_up or may_go_unasked(snapshot, other))
 
 
@@ -55,7 +49,7 @@ def may_go_unasked(snapshot: Snapshot, other: Pod) -> bool:
     ready_at = other.ready_at and other.ready_at + seconds(other.version > (peer.record.rank or 0))
     just_ready = ready_at and max(peer.record.started_at, now - _IN_FLIGHT) < ready_at
     # If AWS takes both nodes, we go first as long as that leaves a replacement more time than going second would.
-    theirs, ours = causes.deadline(causes.actionable(peer, now)), snapshot.deadlines.hard
+    theirs, ours = causes.hard_deadline(peer, now), snapshot.deadlines.hard
     first_is_better = theirs and ours and ours - theirs <= max(seconds(10), theirs - _IN_FLIGHT - now)
     taken_sooner = causes.near(theirs, now) and not first_is_better
     return bool(just_ready or taken_sooner or peer.record.forced_at)

@@ -45,7 +45,7 @@ class PodRequests:
     def waiting(self, pod: Pod, what: str) -> None:
         self.blockers.append(Blocker(Reason.PODS_WAITING, pod.key, f"pod {pod.key} waits for {what}"))
 
-    def held(self, verdict: Verdict, reason: Reason, subject: str, why: str) -> None:
+    def blocked(self, verdict: Verdict, reason: Reason, subject: str, why: str) -> None:
         consequence = timeout.consequence(self._snapshot, verdict, self._staying)
         self.blockers.append(Blocker(reason, subject, f"pod {verdict.pod.key} {why}{consequence}"))
 
@@ -60,7 +60,7 @@ class PodRequests:
     def evict(self, verdict: Verdict, *, own_reply: bool) -> None:
         last = self.offer_eviction(verdict.pod, own_reply=own_reply)
         if last and (why := self._why_held(verdict.pod, last)):
-            self.held(verdict, *why)
+            self.blocked(verdict, *why)
         else:
             self.leaving(
                 verdict.pod, f"is being evicted ({last.detail})" if last and last.detail else "is being evicted"

@@ -13,7 +13,7 @@ from node_drainer.plan.snapshot import Snapshot
 NAMED = 250
 
 
-def counted(snapshot: Snapshot) -> Node:
+def with_removals(snapshot: Snapshot) -> Node:
     """The Node with this worker's removals in its record. They are merged by name, so this can be repeated."""
     record, staying = snapshot.record, {pod.uid for pod in snapshot.pods if not pod.deletion_at}
     removed = [
@@ -43,7 +43,7 @@ def left(snapshot: Snapshot) -> list[str]:
     return sorted(verdict.pod.key for verdict in snapshot.must_go if not verdict.pod.deletion_at)
 
 
-def reported(node: Node, stuck: Sequence[Blocker], *, held: bool) -> Node:
+def with_blockers_digest(node: Node, stuck: Sequence[Blocker], *, held: bool) -> Node:
     """The Node with a digest of what is stuck. If that changes nothing, it has been reported already."""
     if not (stuck and node.record):
         return node

@@ -7,14 +7,13 @@ from hashlib import sha256
 from node_drainer.model import names
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Node
-from node_drainer.model.outcome import Outcome
+from node_drainer.model.outcome import EMPTIED, Outcome
 from node_drainer.model.record import EMPTY, Cause, Kind, Record
 from node_drainer.plan import causes, heartbeats, maintenance, node_changes, pause
 from node_drainer.plan.phase import in_progress
 from node_drainer.policy.drain_policy import Action, Policy
 
 _REMEMBERED = 10
-_EMPTIED = (Outcome.DRAINED, Outcome.FORCED)
 
 
 def add_cause(node: Node, cause: Cause, policy: Policy, now: datetime, pending_at: datetime | None = None) -> Node:
@@ -42,7 +41,7 @@ def add_cause(node: Node, cause: Cause, policy: Policy, now: datetime, pending_a
         record = record.with_cause(same, replace(merged, unannounced=same.unannounced and cause.unannounced))
     else:
         # Every drained instance stops in the end, and that is no second drain.
-        expected = earlier and cause.kind is Kind.STATE_CHANGE and record.outcome in _EMPTIED
+        expected = earlier and cause.kind is Kind.STATE_CHANGE and record.outcome in EMPTIED
         record = record if expected else _opened(node, record, policy, now)
         record = record.with_cause(None, _with_boot(replace(cause, recorded_at=now), record, node))
         if cause.kind is Kind.TERMINATION:
@@ -79,12 +78,12 @@ def sync(node: Node, policy: Policy, now: datetime) -> Node:
         node = node.with_annotation(names.OVERRIDE, None)
     node = _without(node, [cause for cause in node.causes if cause.closed and not cause.started], now)
     awaited = (cause for cause in causes.actionable(node, now) if cause.deadline and not causes.expired(cause, now))
-    if node.record and node.record.outcome in _EMPTIED and not node.unschedulable and any(awaited):
+    if node.record and node.record.outcome in EMPTIED and not node.unschedulable and any(awaited):
         node = node.with_record(_opened(node, node.record, policy, now))  # It takes pods again, and AWS still comes.
     if node.record and in_progress(node, now):
         drain = causes.strongest(causes.active(node, now), policy) is Action.DRAIN
         paused = pause.holding(node, policy, now) is not None
-        return pause.noted(node_changes.cordon(node, node.record, policy, drain=drain, paused=paused), policy, now)
+        return pause.with_pause(node_changes.cordon(node, node.record, policy, drain=drain, paused=paused), policy, now)
     return node
 
 
@@ -168,7 +167,7 @@ def _opened(node: Node, record: Record, policy: Policy, now: datetime) -> Record
         fresh = Record(id=_drain_id(node, now), causes=kept, closed=record.closed, unknown=record.unknown)
         operator = record.operator if node.override else None
         return replace(fresh, changed=record.changed, boot_id=node.boot_id, started_at=now, operator=operator)
-    if record.outcome in _EMPTIED:  # `finished_at` stays, to say that it was empty before.
+    if record.outcome in EMPTIED:  # `finished_at` stays, to say that it was empty before.
         return replace(record, outcome=None, forced_at=None, forced_by=None)
     return replace(record, outcome=None, finished_at=None) if record.outcome else record
 

@@ -1,11 +1,10 @@
 """What the controller must do before it carries out a step, and when it may leave a drain to the sweep."""
 
-from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node
 from node_drainer.model.outcome import Reason
 from node_drainer.model.record import EMPTY
 from node_drainer.model.removal import Reply
-from node_drainer.plan import quorum
+from node_drainer.plan import causes, quorum
 from node_drainer.plan.deadlines import deadlines_of
 from node_drainer.plan.drain import Step
 from node_drainer.plan.snapshot import Snapshot
@@ -62,5 +61,5 @@ def may_end_shift(snapshot: Snapshot, step: Step) -> bool:
         and all(blocker.stuck or blocker.reason is Reason.PODS_WAITING for blocker in step.blockers)
         and all(attempt.reply not in (Reply.PENDING, Reply.ACCEPTED) for attempt in snapshot.attempts.values())
         and (snapshot.record.hook_timeout_seconds or 0) >= _SLOW_HOOK
-        and not (last_call and last_call - snapshot.now <= seconds(120))
+        and not causes.near(last_call, snapshot.now)
     )

@@ -10,14 +10,14 @@ from node_drainer.model.removal import Removal, Reply, Surge
 from node_drainer.plan import peers
 from node_drainer.plan.holds import Holds
 from node_drainer.plan.snapshot import Snapshot
-from node_drainer.policy.drain_policy import Policy
+from node_drainer.policy.drain_policy import Policy, Timed
 
 Hold = tuple[Blocker, Removal | None]
 
 
 def surge_timeout(policy: Policy) -> int:
     """How long a released pod waits. The defaults have no surge, but that pod shows that the true policy does."""
-    return policy.spec.drain.surge_seconds or (300 if policy.load_error else 0)
+    return policy.spec.drain.surge_seconds or (Timed().timeout_seconds if policy.load_error else 0)
 
 
 def hold(holds: Holds, pod: Pod) -> Hold | None:
@@ -43,7 +43,7 @@ def hold(holds: Holds, pod: Pod) -> Hold | None:
         return None
     ahead = sum(other.released or holds.before(other, pod) for other in siblings if other.serving or other.released)
     elsewhere = sum(peers.goes_first(snapshot, other) and not other.released for other in siblings)
-    if ahead < workload.max_surge <= ahead + elsewhere and not holds.clock(f"{pod.workload}, its surge", pod, limit):
+    if ahead < workload.max_surge <= ahead + elsewhere and not holds.timer(f"{pod.workload}, its surge", pod, limit):
         elsewhere = 0  # The node whose turn it is may be held.
     if not last and ahead + elsewhere >= workload.max_surge:
         overdue = snapshot.now - seconds(limit + workload.min_ready_seconds + 60)
@@ -53,7 +53,7 @@ def hold(holds: Holds, pod: Pod) -> Hold | None:
         return (
             (_surging(pod, "waits for its turn to be surged, by maxSurge", until, timed=False), None) if until else None
         )
-    if not (until := holds.clock(f"{pod.key}, its release", pod, limit)):
+    if not (until := holds.timer(f"{pod.key}, its release", pod, limit)):
         return None
     again = last is None or (last.reply is Reply.BUSY and snapshot.now >= last.retry_at)
     blocker = _surging(pod, "is being released from its ReplicaSet", until)
@@ -98,7 +98,7 @@ def _await_replacement(holds: Holds, pod: Pod, workload: Workload | None) -> Hol
     if now < timeout or available_at:
         until = holds.bounded(pod, available_at or timeout)
         return (_surging(pod, "serves on until its replacement is Ready", until), None) if until else None
-    holds.clock(f"{pod.workload}, surge failed", pod, 0)
+    holds.timer(f"{pod.workload}, surge failed", pod, 0)
     last = snapshot.surges.get(pod.uid)
     if last and last.removal.surge is Surge.GIVE_BACK and (last.reply is Reply.REFUSED or now > timeout + seconds(60)):
         return None

@@ -94,7 +94,7 @@ class Reporter:
         self, node: Node, kind: str, headline: str, words: Sequence[str], detail: Json, *, warning: bool = False
     ) -> None:
         assert node.record
-        deadline = causes.deadline(causes.actionable(node, self._clock.now()))
+        deadline = causes.hard_deadline(node, self._clock.now())
         detail = {
             "instanceId": node.instance_id,
             "node": node.name,

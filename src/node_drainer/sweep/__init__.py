@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import Any
 
 from node_drainer.cycle import step_cycles
-from node_drainer.drain import surged_pods
 from node_drainer.drain.context import Context
 from node_drainer.drain.voluntary import start_due
 from node_drainer.kube import surge
@@ -14,7 +13,7 @@ from node_drainer.model.cloud import Group
 from node_drainer.model.cluster import Node
 from node_drainer.model.record import Cause, Kind
 from node_drainer.plan import voluntary
-from node_drainer.sweep import lookups
+from node_drainer.sweep import lookups, surged_pods
 from node_drainer.sweep.parts import Parts
 from node_drainer.sweep.polls import Polls
 from node_drainer.telemetry import log, span

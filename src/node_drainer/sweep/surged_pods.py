@@ -7,6 +7,7 @@ from node_drainer.kube import surge
 from node_drainer.kube.api import failure
 from node_drainer.kube.removal import remove
 from node_drainer.model.clock import seconds
+from node_drainer.model.cloud import SPOT_WARNING
 from node_drainer.model.cluster import Pod
 from node_drainer.model.errors import Refused
 from node_drainer.model.removal import Removal, Reply
@@ -46,5 +47,5 @@ def _still_needed(ctx: Context, pod: Pod, surged_at: datetime) -> bool:
 def _is_being_drained(ctx: Context, pod: Pod) -> bool:
     node, now = ctx.kube.node(pod.node) if pod.node else None, ctx.clock.now()
     if node and pod.surge and pod.released and not node.record:  # A Spot drain goes on if its Node cannot be written.
-        return now < pod.surge.at + seconds(120)
+        return now < pod.surge.at + SPOT_WARNING
     return bool(node and in_progress(node, now) and ctx.kube.policies().choose(node.labels).spec.enabled)

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from node_drainer.drain.account_cache import AccountCache
-from node_drainer.drain.informer import Informer, side_by_side
+from node_drainer.drain.informer import Informer, Watches, side_by_side
 from node_drainer.kube import decode, sources
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source
@@ -39,6 +39,7 @@ class NodeCache:
         self.poll_at: datetime | None = None
         self.write_error: str | None = None
         self._kube, self._account, self._informer = kube, account, Informer(kube.api)
+        self._watches = Watches()
         self._own_node, self._own_pods = sources.node(node.name), sources.pods_on(node.name)
         self._elsewhere = partial(sources.pods_elsewhere, node.name)
         self._rank: int | None = None
@@ -123,14 +124,13 @@ class NodeCache:
 
         def worth_it(source: Source) -> bool:
             if source.decode is decode.budget:
-                return (waiting and not sending) or (
-                    bool(self._refused_in) and source.namespace in ("", *self._refused_in)
-                )
+                return (waiting and not sending) or source.namespace in self._refused_in
             return source.decode is not decode.service and (
                 waiting or source in (self._own_pods, sources.VOLUME_ATTACHMENTS)
             )
 
-        return {self._own_node: None} | {source: v for source, v in self._informer.versions.items() if worth_it(source)}
+        self._watches.add(self._informer.versions, worth_it)
+        return {self._own_node: None, **self._watches.versions}
 
     def reread_node(self) -> None:
         self.observe(self._kube.node(self.node.name))

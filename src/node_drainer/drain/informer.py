@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ from node_drainer.kube.watch import Changed, Listed, Source, listed
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Each watch is a thread. More namespaces than this share one watch across the cluster.
+_MOST_WATCHES = 12
 
 
 def side_by_side(read: Callable[[T], R], wanted: Iterable[T]) -> dict[T, R]:
@@ -17,6 +20,31 @@ def side_by_side(read: Callable[[T], R], wanted: Iterable[T]) -> dict[T, R]:
         return {key: read(key) for key in keys}
     with ThreadPoolExecutor(8) as pool:
         return dict(zip(keys, pool.map(read, keys), strict=True))
+
+
+class Watches:
+    """The watches that a worker has asked for. They last for its shift, however often it lists afresh."""
+
+    def __init__(self) -> None:
+        self.versions: dict[Source, str] = {}
+        """The resourceVersion from which each one starts."""
+        self._covered: set[Source] = set()
+
+    def add(self, listed: dict[Source, str], worth_it: Callable[[Source], bool]) -> None:
+        for source in listed:
+            if source in self._covered or not worth_it(source):
+                continue
+            everywhere = source.within("")
+            unwatched = listed.keys() - self._covered
+            alike = [other for other in unwatched if other.namespace and other.within("") == everywhere]
+            running = sum(other.within("") == everywhere for other in self.versions)
+            if source.namespace and running + len(alike) > _MOST_WATCHES:
+                shared = replace(everywhere, shared_by=frozenset(other.namespace for other in alike))
+                self.versions[shared] = min((listed[other] for other in alike), key=int)
+                self._covered.update(alike)
+            else:
+                self.versions[source] = listed[source]
+                self._covered.add(source)
 
 
 class Informer:

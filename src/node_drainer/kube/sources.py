@@ -16,8 +16,6 @@ ALL_NODES = Source("/api/v1", "nodes", decode.node)
 PEERS = Source("/api/v1", "nodes", decode.node, label=names.STATE)
 POLICIES = Source(f"/apis/{names.API_VERSION}", "drainpolicies", dict)
 VOLUME_ATTACHMENTS = Source("/apis/storage.k8s.io/v1", "volumeattachments", decode.volume_attachment)
-# Each watch is a thread. A node with pods of more namespaces than this reads across the cluster instead.
-_MOST_NAMESPACES = 20
 
 
 def node(name: str) -> Source:
@@ -50,7 +48,5 @@ def services(labels: Labels) -> list[Source]:
 
 
 def _in_namespaces(group: str, resource: str, decoder: Callable[[Json], Any], labels: Labels) -> list[Source]:
-    namespaces = {namespace for namespace, _, _ in labels}
-    return [
-        Source(group, resource, decoder, each) for each in (namespaces if len(namespaces) <= _MOST_NAMESPACES else [""])
-    ]
+    """One source for each, so that what other namespaces hold costs us nothing."""
+    return [Source(group, resource, decoder, each) for each in {namespace for namespace, _, _ in labels}]

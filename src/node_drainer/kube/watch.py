@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Event, Thread
 from typing import Any
 from urllib.parse import urlencode
@@ -14,7 +14,7 @@ from node_drainer.kube.api import TIMEOUT, Api, Json
 from node_drainer.model.errors import DrainerError, Unavailable
 
 # A connection can die in silence. Asking the server to end each watch bounds how long that goes unseen.
-_WATCH_SECONDS = 20
+WATCH_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,11 @@ class Source:
     namespace: str = ""
     field: str = ""
     label: str = ""
+    shared_by: frozenset[str] = frozenset()
+    """The namespaces for which this one watch across the cluster stands. Its news names each one's own source."""
+
+    def within(self, namespace: str) -> "Source":
+        return replace(self, namespace=namespace, shared_by=frozenset())
 
     @property
     def path(self) -> str:
@@ -86,16 +91,23 @@ class Watcher:
         pause = 0.0
         while not self._closed.wait(pause * random.uniform(0.5, 1)):
             try:
-                if since is None:
-                    self._put(found := listed(self._api, source))
-                    since = found.version
-                since, pause = self._watch(source, since), 0.2
+                since, pause = self._watch(source, since or self._list(source)), 0.2
             except Exception as error:  # Also a line that is not JSON, or not the object that it should be.
                 self._put(
                     error if isinstance(error, DrainerError) else Unavailable(f"watching {source.path}: {error!r}")
                 )
                 pause = max(min(2 * pause + 0.2, 3), 2 * error.retry_after) if isinstance(error, Unavailable) else 3
                 since = None
+
+    def _list(self, source: Source) -> str:
+        """Returns the version of the oldest list, so that the watch misses nothing."""
+        versions = []
+        for each in [source.within(namespace) for namespace in sorted(source.shared_by)] or [source]:
+            self._put(found := listed(self._api, each))
+            versions.append(found.version)
+            if self._closed.is_set():
+                break
+        return min(versions, key=int)
 
     def _watch(self, source: Source, since: str) -> str | None:
         """Returns the version from which to go on, or None if the server no longer has it."""
@@ -106,13 +118,15 @@ class Watcher:
                 _shut(reply)
 
         query = {"watch": 1, **source.query, "resourceVersion": since}
-        query |= {"timeoutSeconds": _WATCH_SECONDS, "allowWatchBookmarks": "true"}
-        for event in self._api.stream(f"{source.path}?{urlencode(query)}", _WATCH_SECONDS + TIMEOUT, opened):
+        query |= {"timeoutSeconds": WATCH_SECONDS, "allowWatchBookmarks": "true"}
+        for event in self._api.stream(f"{source.path}?{urlencode(query)}", WATCH_SECONDS + TIMEOUT, opened):
             if event["type"] == "ERROR":
                 return None
-            since = event["object"]["metadata"]["resourceVersion"]
-            if event["type"] != "BOOKMARK":
-                self._put(Changed(source, source.decode(event["object"]), event["type"] == "DELETED", since))
+            meta = event["object"]["metadata"]
+            since = meta["resourceVersion"]
+            if event["type"] != "BOOKMARK" and (not source.shared_by or meta["namespace"] in source.shared_by):
+                own = source.within(meta["namespace"]) if source.shared_by else source
+                self._put(Changed(own, source.decode(event["object"]), event["type"] == "DELETED", since))
         return since
 
 

@@ -1,0 +1,47 @@
+"""What a worker lists and watches, however many namespaces its pods are in."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from node_drainer.drain import eviction_queue
+from node_drainer.model.removal import Reply
+from tests.support import evicted, removals
+
+TEAMS = [f"team-{number}" for number in range(21)]
+
+
+def budgets(namespace):
+    return f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_pods_of_many_namespaces_share_one_watch_that_misses_no_budget_and_lists_nobody_elses(
+    box, monkeypatch, expired
+):
+    def hold(team):
+        box.add_pods(machine.name, name=team, namespace=team)
+        box.add_budget(team, {"app": team}, min_available=1, namespace=team)
+
+    def asked(*, watch):
+        return [r.path.partition("?")[0] for r in box.front.requests if "budgets" in r.path and r.watch == watch]
+
+    monkeypatch.setitem(eviction_queue._RETRY, Reply.BUDGET, 3600)  # Only news of a budget can free its pod.
+    [machine] = box.add_group()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(hold, TEAMS))
+    run = box.start(box.cloud.scale_in(machine.id), shift=30)
+    box.until(lambda: [request.status for request in removals(box)] == [429] * len(TEAMS))
+    box.until(lambda: any(r.watch and r.status == 200 and "budgets" in r.path for r in box.front.requests))
+    box.add_budget("other", {"app": "other"}, min_available=1)
+
+    if expired:
+        box.front.expire_watches()
+    box.kube.patch(f"{budgets(TEAMS[0])}/{TEAMS[0]}", {"spec": {"minAvailable": 0}})
+    assert box.until(lambda: evicted(box)) == ["team-0-0"]
+    for team in TEAMS[1:]:
+        box.kube.delete(f"{budgets(team)}/{team}")
+
+    assert run.result()["outcome"] == "drained"
+    assert set(asked(watch=False)) == set(map(budgets, TEAMS))
+    assert set(asked(watch=True)) == {"/apis/policy/v1/poddisruptionbudgets"}

@@ -1,15 +1,15 @@
 """Whether workloads keep a Ready pod through a drain. Each scenario drains twins, one with the function."""
 
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+from bench import protections
 from bench.crowds import SPOT_NOTICE
-from bench.function import command, invoke_all
+from bench.function import invoke_all
 from bench.rig import require
 from bench.rows import Row, ratio
-from bench.twins import KUBECTL
+from bench.twins import BARE, KUBECTL, bare_evictions
 from node_drainer.policy.drain_policy import PolicySpec
 from node_drainer.sandbox.twin import Twin
 
@@ -45,28 +45,25 @@ def no_room(rig):
 
 
 def deployments(rig):
-    def script(machine):
-        took = float(subprocess.check_output([*command("bare.py"), "evict", machine.name], env=rig.env))
-        rig.require_empty(machine)
-        return took
+    def protected(machine):
+        return protections.require_protected(rig.terminate(function, machine)).seconds
 
-    [function], apps = rig.fleet(1), _apps(rig.size(110, 20), 2)
+    function, apps = protections.warm(rig), _apps(rig.size(110, 20), 2)
     ours, theirs = [], []
-    sides = [(ours, lambda machine: rig.terminate(function, machine).seconds), (theirs, script)]
+    sides = [(ours, protected), (theirs, lambda machine: bare_evictions(rig, machine))]
     # This one is bound by CPU, so the twins take turns.
     for turn in range(rig.repeat):
         for results, drain in reversed(sides) if turn % 2 else sides:
             rig.reset()
             rig.box.kubelet.start_delay = 0
             twin = Twin(rig.box, "apps", apps, nodes=2)
+            protections.protect(rig.box, twin.machines[1], apps, "apps")
             rig.box.kubelet.start_delay = 1
             with twin.ready_pods:
                 results.append(_result(twin, drain(twin.machines[0])))
     work, seconds = f"{len(apps)} Deployments with a Ready pod elsewhere", (_seconds(ours), _seconds(theirs))
-    yield Row(
-        f"{work}: time", "s", seconds[0], "at most 1.15 times", ratio(*seconds) <= 1.15, "bare script", seconds[1]
-    )
-    yield _no_outage(work, ours, theirs, "bare script")
+    yield Row(f"{work}: time", "s", seconds[0], "at most 1.15 times", ratio(*seconds) <= 1.15, BARE, seconds[1])
+    yield _no_outage(work, ours, theirs, BARE)
 
 
 def _side_by_side(rig, apps, *, nodes=1, spares=1, surge=False, spot_age=None):

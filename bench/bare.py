@@ -54,7 +54,7 @@ def cordon(detail):
     request("PATCH", node, json={"spec": {"unschedulable": True}})
 
 
-def evict(node):
+def evict(node, at_a_time):
     """Cordons the node, evicts all its pods and sees them go. Returns the seconds that took, once connected."""
 
     def evict_one(meta):
@@ -63,9 +63,9 @@ def evict(node):
         assert reply.status == 201, reply.data
 
     request, pods = connect(boto3.Session()), f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(at_a_time) as pool:
         # A warm function has its connections open, too.
-        list(pool.map(lambda _: request("GET", f"/api/v1/nodes/{node}"), range(THREADS)))
+        list(pool.map(lambda _: request("GET", f"/api/v1/nodes/{node}"), range(at_a_time)))
         began = time.time()
         request("PATCH", f"/api/v1/nodes/{node}", json={"spec": {"unschedulable": True}})
         listed = request("GET", pods).json()
@@ -81,6 +81,6 @@ def evict(node):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["evict"]:
-        print(evict(sys.argv[2]))
+        print(evict(sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else THREADS))
     else:
         cordon(json.load(sys.stdin)["detail"])

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     ended: float = 0
     name: str = ""
     code: int = 0
+    query: str = ""
 
 
 @contextmanager
@@ -66,4 +67,5 @@ def _request(entry):
     target = entry.get("objectRef", {})
     resource = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
     times = (datetime.fromisoformat(entry[key]).timestamp() for key in ("requestReceivedTimestamp", "stageTimestamp"))
-    return Request(f"{entry['verb']} {resource}", *times, target.get("name", ""), entry["responseStatus"]["code"])
+    code, query = entry["responseStatus"]["code"], entry["requestURI"].partition("?")[2]
+    return Request(f"{entry['verb']} {resource}", *times, target.get("name", ""), code, query)

@@ -1,4 +1,4 @@
-"""What a worker lists and watches, however many namespaces its pods are in."""
+"""What a worker lists and watches in a large cluster."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +6,8 @@ import pytest
 
 from node_drainer.drain import eviction_queue
 from node_drainer.model.removal import Reply
-from tests.support import evicted, removals
+from tests.clock import briefly
+from tests.support import evicted, removals, stuck_pod
 
 TEAMS = [f"team-{number}" for number in range(21)]
 
@@ -45,3 +46,14 @@ def test_pods_of_many_namespaces_share_one_watch_that_misses_no_budget_and_lists
     assert run.result()["outcome"] == "drained"
     assert set(asked(watch=False)) == set(map(budgets, TEAMS))
     assert set(asked(watch=True)) == {"/apis/policy/v1/poddisruptionbudgets"}
+
+
+@pytest.mark.parametrize(("timeout", "cached"), [(900, True), (0, False)])
+def test_the_other_draining_nodes_come_from_the_servers_cache_unless_a_pod_may_be_deleted(box, timeout, cached):
+    [machine] = box.add_group()
+    stuck_pod(box, machine), box.add_policy(drain={"timeoutSeconds": timeout})
+
+    box.invoke(box.cloud.scale_in(machine.id), **briefly(box))
+
+    lists = [r for r in box.front.requests if "/nodes?" in r.path and "labelSelector" in r.path and not r.watch]
+    assert {(request.status, "NotOlderThan" in request.path) for request in lists} == {(200, cached)}

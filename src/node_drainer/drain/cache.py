@@ -185,7 +185,7 @@ class NodeCache:
     def _for_workloads(self, snapshot: Snapshot) -> None:
         labels = holds.pods_needed(snapshot) | load_balancers.pods_needed(snapshot)
         if labels or snapshot.budgets:
-            self._try("the other draining nodes", snapshot, lambda: self._informer.load([sources.PEERS]))
+            self._try("the other draining nodes", snapshot, lambda: self._load_peers(snapshot))
             if self._list("the pods on other nodes", snapshot, labels, self._elsewhere) or snapshot.peers is None:
                 snapshot = self.snapshot(snapshot.now)
             if missing := holds.workloads_needed(snapshot) - self._workloads.keys():
@@ -198,6 +198,16 @@ class NodeCache:
                 self._list(
                     "the pods on other nodes", snapshot, holds.pods_needed(self.snapshot(snapshot.now)), self._elsewhere
                 )
+
+    def _load_peers(self, snapshot: Snapshot) -> None:
+        """A node that is cordoned after ours ranks after it, so the list need be no newer than our own Node.
+
+        The newest list can make etcd read every Node of the cluster. We ask for it only after the timeout, when a
+        delete may rest on it, and when our watch is running, since that may have passed an older one.
+        """
+        timed_out = snapshot.deadlines.timeout and snapshot.now >= snapshot.deadlines.timeout
+        newest = timed_out or sources.PEERS in self._watches.versions
+        self._informer.load([sources.PEERS], None if newest else self.stored.version)
 
     def _for_gates(self, snapshot: Snapshot) -> None:
         account, now = self._account, snapshot.now

@@ -54,9 +54,10 @@ class Informer:
         self.versions: dict[Source, str] = {}
         """The resourceVersion of each source that has been listed."""
 
-    def load(self, sources: Iterable[Source]) -> None:
+    def load(self, sources: Iterable[Source], not_before: int | None = None) -> None:
         """Lists the sources that have not been listed yet."""
-        for found in side_by_side(partial(listed, self._api), set(sources) - self.versions.keys()).values():
+        read = partial(listed, self._api, not_before=not_before)
+        for found in side_by_side(read, set(sources) - self.versions.keys()).values():
             self.apply(found)
 
     def apply(self, news: Listed | Changed) -> None:

@@ -61,9 +61,12 @@ class Changed:
     version: str
 
 
-def listed(api: Api, source: Source) -> Listed:
+def listed(api: Api, source: Source, not_before: int | None = None) -> Listed:
+    """With `not_before`, a resourceVersion, the server answers from its cache once that has come so far."""
     items: list[Any] = []
-    for page in api.pages(source.path, **source.query):
+    # Before Kubernetes 1.34, a list in pages can go to etcd whatever its version.
+    cached = {"resourceVersion": str(not_before), "resourceVersionMatch": "NotOlderThan", "limit": "0"}
+    for page in api.pages(source.path, **source.query, **cached if not_before else {}):
         items += map(source.decode, page.get("items") or ())
     return Listed(source, tuple(items), page["metadata"]["resourceVersion"])
 

@@ -140,7 +140,7 @@ def _blocked(rig, function, machine):
 
 def _most_threads(function):
     def threads():
-        with open(f"/proc/{function._process.pid}/status") as status:
+        with open(f"/proc/{function.pid}/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("Threads:"))
 
     return _repeating(threads, 0.005)

@@ -1,6 +1,6 @@
 """Every scenario by its name, in the order in which they run."""
 
-from bench import arrival, availability, crowds, growth, memory, routine, twins
+from bench import arrival, availability, crowds, growth, memory, routine, surroundings, twins
 
 
 def _named(*scenarios):
@@ -26,8 +26,11 @@ SCENARIOS = AVAILABILITY | _named(
     routine.routine,
     memory.memory,
     growth.many_pods,
+    surroundings.shut_budgets,
+    surroundings.churn,
     crowds.held,
     crowds.spot_storm,
     crowds.terminations,  # Late, since it lowers the fleet's priority.
+    surroundings.other_budgets,  # Late, since its budgets are slow to remove.
     growth.many_nodes,  # Last, since its Nodes are slow to remove.
 )

@@ -220,9 +220,8 @@ class DrainLoop:
                 else:
                     try:
                         if leased_at is None:
-                            leases.enter_context(
-                                lease.acquired(api, names.QUORUM_LEASE, cache.node.name, leased_at := now)
-                            )
+                            leased_at = now
+                            leases.enter_context(lease.acquired(api, names.QUORUM_LEASE, cache.node.name, now))
                             self._load(with_node=True)
                             continue
                         if now > leased_at + lease.SAFE_FOR:

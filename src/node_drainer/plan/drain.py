@@ -90,9 +90,8 @@ def _awaits_policies(snapshot: Snapshot) -> Blocker | None:
 
 
 def _standing_still(snapshot: Snapshot, blocker: Blocker) -> Step:
-    return Step(
-        progress.with_removals(snapshot), blockers=[blocker], conditions=conditions.of_phase(snapshot, [blocker])
-    )
+    shown = conditions.of_phase(snapshot, [blocker])
+    return Step(progress.with_removals(snapshot), blockers=[blocker], conditions=shown)
 
 
 def _with_timers(snapshot: Snapshot, step: Step) -> Step:
@@ -148,11 +147,8 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.
-    node = (
-        snapshot.node
-        if plan.removals or (plan.blockers and snapshot.awaits_reply)
-        else progress.with_removals(snapshot)
-    )
+    outstanding = plan.removals or (plan.blockers and snapshot.awaits_reply)
+    node = snapshot.node if outstanding else progress.with_removals(snapshot)
     return Step(node, plan.removals, plan.blockers, wake_at=_first(plan.wakes, now))
 
 
@@ -207,10 +203,8 @@ def _escalate(snapshot: Snapshot) -> Step:
 
 def _answered_early(snapshot: Snapshot, step: Step, answer: Answer, outcome: Outcome) -> Step:
     """If AWS takes the instance for another cause too, the drain goes on for that one."""
-    actionable, node = (
-        causes.actionable(snapshot.node, snapshot.now),
-        heartbeats.with_answer_pending(progress.with_removals(snapshot)),
-    )
+    actionable = causes.actionable(snapshot.node, snapshot.now)
+    node = heartbeats.with_answer_pending(progress.with_removals(snapshot))
     goes_on = any(cause.kind is not Kind.TERMINATION and cause.deadline for cause in actionable)
     return Step(node, (), step.blockers, step.conditions, answer=answer, outcome=None if goes_on else outcome)
 

@@ -174,10 +174,8 @@ class Holds:
         return None
 
     def _reserved(self, pod: Pod, budget: Budget) -> Blocker | None:
-        needy = (
-            (self._hurried[str(other.node)], other.node) for other in self._on_hurried_nodes if budget.covers(other)
-        )
-        if first := min(needy, default=None):
+        sharing = (other for other in self._on_hurried_nodes if budget.covers(other))
+        if first := min(((self._hurried[str(other.node)], other.node) for other in sharing), default=None):
             message = f"budget {budget.key} is left to node {first[1]}, which AWS takes at {stamp(first[0])}"
             return Blocker(Reason.BUDGET_RESERVED, budget.key, message, first[0])
         # The budget's status shows a delete only a moment later, and an eviction until then would take the same place.
@@ -208,9 +206,8 @@ class Holds:
             return None
         what = "waits for its turn to be deleted, as a pod" if next_deleted else "is the last Ready pod"
         consequence = f"it will be {'deleted' if next_deleted else 'evicted'} when another is Ready"
-        message = f"pod {pod.key} {what} of {pod.workload}; {consequence}" + (
-            f", or at {stamp(until)}" if timed else ""
-        )
+        consequence += f", or at {stamp(until)}" if timed else ""
+        message = f"pod {pod.key} {what} of {pod.workload}; {consequence}"
         return Blocker(Reason.LAST_READY_POD, str(pod.workload), message, until)
 
 

@@ -154,7 +154,8 @@ class NodeCache:
     def note(self, attempt: Attempt) -> None:
         removal = attempt.removal
         attempts = self.surges if removal.surge else self.attempts
-        if removal.delete or not ((last := attempts.get(removal.pod.uid)) and last.removal.delete):
+        deleted = (last := attempts.get(removal.pod.uid)) and last.removal.delete
+        if removal.delete or attempt.reply is Reply.PENDING or not deleted:
             attempts[removal.pod.uid] = attempt  # A late reply to an eviction does not undo a delete.
         self._refused_in |= {removal.pod.namespace} if attempt.refused or removal.surge else set()
 

@@ -73,8 +73,9 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
     if theirs != old.record:
         if not (unheard := [cause for cause in ours.causes if cause.kind not in known]):
             return new
-        if theirs and theirs.started_at:
-            record = replace(theirs, causes=(*theirs.causes, *unheard), outcome=None)
+        if record and theirs and theirs.started_at:
+            changed = tuple(dict.fromkeys((*theirs.changed, *record.changed)))
+            record = replace(theirs, causes=(*theirs.causes, *unheard), changed=changed, outcome=None)
     if record:  # What someone else has put there meanwhile is theirs, and must outlast our restore.
         foreign = {c for c in record.changed if c not in (theirs or EMPTY).changed and _shows(new, c)}
         record = replace(record, changed=tuple(c for c in record.changed if c not in foreign))

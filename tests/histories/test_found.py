@@ -3,6 +3,7 @@
 import pytest
 
 from tests.histories.cluster import EXCLUDED, Workload
+from tests.histories.threads import loop
 
 PLAIN = Workload("plain")
 STUCK = Workload("web", "aa", budget=("maxUnavailable", 0))
@@ -250,3 +251,34 @@ def test_a_worker_behind_a_slow_webhook_returns_before_lambda_stops_it(history):
     h.webhook("nodes", 25)
     h.scale_in_to_warm_pool("a"), h.wait(5), h.maintenance("a", 1500), h.wait(200)
     assert "overrun" not in h.judge.breaches
+
+
+def test_evictions_back_off_after_a_forced_delete_has_failed_and_the_forcing_has_ended(history):
+    h = history(STUCK, policy={"events": {"stateChange": "NoAction"}, "drain": {"lastCallSeconds": 6}})
+    h.webhook("deletes", "down", "web")
+    h.retirement("a", 20), h.wait(30), h.maintenance("a", 1500), h.wait(20)
+    assert h.judge.requests["DELETE", "pods"] > 0
+    assert h.judge.requests["POST", "pods"] < 30
+
+
+def test_the_label_of_two_workers_behind_a_slow_webhook_is_taken_off_at_the_restore(history):
+    h = history(seed=33088, nodes="abcd", first_sweep=28)
+    h.webhook("nodes", 7)
+    h.spot_warning("a"), h.stop("a"), h.wait(121)
+    assert EXCLUDED in h.cluster.nodes["a"]["metadata"]["labels"]
+    h.webhook("nodes", None), h.start("a"), h.doze(900), h.wait(70)
+    assert EXCLUDED not in h.cluster.nodes["a"]["metadata"]["labels"]
+
+
+def test_a_worker_whose_watch_misses_a_pause_learns_of_it_from_the_record(history):
+    h = history(STUCK, first_sweep=19)
+    serve = h.api._serve
+
+    def hiding(call, method, route, *rest):
+        if route.resource == "drainpolicies" and call.began < 5 and "watch" in route.query:
+            loop.park(30)
+        return serve(call, method, route, *rest)
+
+    h.api._serve = hiding
+    h.scale_in("a"), h.wait(20), h.pause(), h.wait(5)
+    assert 0 < h.judge.requests["PATCH", "nodes"] < 30

@@ -191,7 +191,7 @@ class DrainLoop:
     def _decide_and_write(self) -> Step | None:
         """Decides again after each thing that a step needs first: a heartbeat, a fresh read, or the quorum Lease."""
         cache, api = self._cache, self._ctx.kube.api
-        reread, sent_heartbeat, leased_at = False, False, None
+        reread, reread_policies, sent_heartbeat, leased_at = False, False, False, None
         with ExitStack() as leases:
             while True:
                 snapshot, now = cache.read(self._now()), self._now()  # Reading can take a while.
@@ -205,6 +205,10 @@ class DrainLoop:
                 elif heartbeat:
                     self._send_heartbeat()
                     sent_heartbeat = True
+                elif safeguards.contradicts_pause(snapshot, step) and not reread_policies:
+                    self._policies.reread()
+                    self._take_policy()
+                    reread_policies = True
                 elif safeguards.needs_fresh_read(snapshot, step) and not self._fresh:
                     self._load(with_node=True)
                 elif not cache.policy.spec.enabled:

@@ -27,6 +27,10 @@ class PolicyWatch:
             self._read()
         return self._policies
 
+    def reread(self) -> None:
+        """Asks once, in case the watch has stalled."""
+        self._take(self._ctx.kube.policies())
+
     def follow(self) -> None:
         self._following = True
         self._watcher.follow(sources.POLICIES, self._policies.version)
@@ -48,6 +52,9 @@ class PolicyWatch:
         while (policies := self._ctx.kube.policies()).load_error_may_pass and self._following:
             if self._closed.wait(max(_POLL, policies.retry_after)):
                 return
+        self._take(policies)
+
+    def _take(self, policies: Policies) -> None:
         self._read_at = self._ctx.clock.now()
         if policies.pauses is not None and policies != self._policies:
             self._policies = policies

@@ -31,6 +31,12 @@ def needs_fresh_read(snapshot: Snapshot, step: Step) -> bool:
     )
 
 
+def contradicts_pause(snapshot: Snapshot, step: Step) -> bool:
+    """Whether the step ends a recorded pause, or begins one again. Another worker may know the policies better."""
+    old, new = snapshot.record, step.node.record or EMPTY
+    return old.paused_at is not None and (old.resumed_at is None) != (new.resumed_at is None)
+
+
 def needs_quorum_lease(snapshot: Snapshot, step: Step) -> bool:
     """Whether the step takes a control-plane node past the quorum gate by our own choice."""
     old, new = (bool(r.forced_at or "preDrain" in r.passed) for r in (snapshot.record, step.node.record or EMPTY))

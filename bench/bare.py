@@ -6,7 +6,7 @@ import ssl
 import sys
 import time
 from base64 import b64decode, urlsafe_b64encode
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import boto3
 from botocore.auth import SigV4QueryAuth
@@ -54,8 +54,11 @@ def cordon(detail):
     request("PATCH", node, json={"spec": {"unschedulable": True}})
 
 
-def evict(node, at_a_time):
-    """Cordons the node, evicts all its pods and sees them go. Returns the seconds that took, once connected."""
+def evict(node, turn):
+    """Cordons the node, evicts all its pods and sees them go. Returns the seconds that took, once connected.
+
+    Each eviction waits up to `turn` seconds for the one before.
+    """
 
     def evict_one(meta):
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta["name"]}}
@@ -63,15 +66,21 @@ def evict(node, at_a_time):
         assert reply.status == 201, reply.data
 
     request, pods = connect(boto3.Session()), f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
-    with ThreadPoolExecutor(at_a_time) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         # A warm function has its connections open, too.
-        list(pool.map(lambda _: request("GET", f"/api/v1/nodes/{node}"), range(at_a_time)))
+        list(pool.map(lambda _: request("GET", f"/api/v1/nodes/{node}"), range(THREADS)))
         began = time.time()
         request("PATCH", f"/api/v1/nodes/{node}", json={"spec": {"unschedulable": True}})
         listed = request("GET", pods).json()
         since, left = listed["metadata"]["resourceVersion"], len(listed["items"])
         watch = request("GET", f"{pods}&watch=true&timeoutSeconds=150&resourceVersion={since}", preload_content=False)
-        list(pool.map(evict_one, (pod["metadata"] for pod in listed["items"])))
+        sent = []
+        for pod in listed["items"]:
+            sent.append(pool.submit(evict_one, pod["metadata"]))
+            if turn:
+                wait(sent[-1:], turn)
+        for eviction in sent:
+            eviction.result()
     for line in watch:
         left -= json.loads(line)["type"] == "DELETED"
         if not left:
@@ -81,6 +90,6 @@ def evict(node, at_a_time):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["evict"]:
-        print(evict(sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else THREADS))
+        print(evict(sys.argv[2], float(sys.argv[3])))
     else:
         cordon(json.load(sys.stdin)["detail"])

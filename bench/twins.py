@@ -42,7 +42,8 @@ def open_budget(rig):
         rig.reset()
         machine, _spare = rig.machines(2)
         build(machine.name)
-        return bare_evictions(rig, machine, at_a_time=1)
+        # It takes turns as the function does. In strict order it would sit out each of the server's sleeps.
+        return bare_evictions(rig, machine, turn=0.1)
 
     work, (ours, theirs, _) = f"{size} pods under one open budget", _race(rig, build)
     yield _faster(work, ours, theirs, 5)
@@ -67,9 +68,9 @@ def budgets(rig):
     yield _no_storm(work, ours, 2 * size)
 
 
-def bare_evictions(rig, machine, at_a_time=16):
-    """The seconds in which a script that checks nothing empties the node. The function also sends 16 at a time."""
-    took = float(subprocess.check_output([*command("bare.py"), "evict", machine.name, str(at_a_time)], env=rig.env))
+def bare_evictions(rig, machine, turn=0):
+    """The seconds in which a script that checks nothing empties the node."""
+    took = float(subprocess.check_output([*command("bare.py"), "evict", machine.name, str(turn)], env=rig.env))
     rig.require_empty(machine)
     return took
 

@@ -286,6 +286,15 @@ def test_the_calls_of_a_service_share_one_rate_limit(cloud, connect, service, fi
         getattr(client, first)()
 
 
+def test_describe_instances_has_a_rate_limit_of_its_own(cloud, connect):
+    ec2, cloud.rate_limits["ec2:DescribeInstances"].per_second = connect("ec2"), 0.001
+    cloud.use_up_rate_limit("ec2:DescribeInstances")
+
+    with pytest.raises(ClientError, match="RequestLimitExceeded"):
+        ec2.describe_instances()
+    assert ec2.describe_instance_status()["InstanceStatuses"] == []
+
+
 def test_an_empty_page_can_have_a_next_one(cloud, scaling, connect):
     cloud.add_group("web", 6)
     cloud.empty_pages = True

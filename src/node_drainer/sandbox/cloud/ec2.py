@@ -45,7 +45,8 @@ class Ec2:
         if params.get("InstanceIds") and "MaxResults" in params:
             message = "The parameter instancesSet cannot be used with the parameter maxResults"
             raise AwsError(message, "InvalidParameterCombination")
-        known = {key: each for key, each in self._machines.items() if each.reservation in self._store.ec2.reservations}
+        asked = filter(None, map(self._machines.get, params.get("InstanceIds") or self._machines))
+        known = {each.instance.id: each for each in asked if each.reservation in self._store.ec2.reservations}
         ids = params.get("InstanceIds") or known
         if missing := [instance_id for instance_id in ids if instance_id not in known]:
             many = f"IDs '{', '.join(missing)}' do" if len(missing) > 1 else f"ID '{missing[0]}' does"

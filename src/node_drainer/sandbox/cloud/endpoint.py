@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from threading import Lock, Thread
 from typing import Any, Self
@@ -33,6 +33,9 @@ _FUNCTION_KEY = "sandbox-function"
 _OPERATOR_KEY = "sandbox-operator"
 _SECRET = "not-a-secret"
 _PASSING_SECONDS = 0.5
+# These change no instance, and come by the hundred. Settling looks at every instance, so it is not done for each.
+_IN_BURSTS = ("DescribeInstances", "DescribeLaunchTemplates", "PutEvents")
+_SETTLED_FOR = timedelta(seconds=0.1)
 
 
 class Endpoint:
@@ -42,10 +45,11 @@ class Endpoint:
     empty_pages: bool
     """With True, each list of EC2 or Auto Scaling begins with a page that has only a next token."""
     rate_limits: dict[str, Bucket]
-    """By the SDK's name for the service."""
+    """By the SDK's name for the service, or by `service:Operation` where each operation has its own."""
 
     def __init__(self) -> None:
-        self._lock = Lock()
+        self._lock, self._counting = Lock(), Lock()
+        self._settled_at = datetime.now(UTC)
         self._store = Store(lambda: self.now())
         self._machines = Machines(self._store)
         self._lifecycle = Lifecycle(self._store, self._machines)
@@ -159,7 +163,7 @@ class Endpoint:
 
     def use_up_rate_limit(self, service: str) -> None:
         """Another client in the account, such as the cluster autoscaler, takes all that is left in the bucket."""
-        with self._lock:
+        with self._counting:
             bucket = self.rate_limits[service]
             bucket.take(self.now(), 0)
             bucket.used = bucket.size
@@ -174,15 +178,18 @@ class Endpoint:
         self._ec2.disrupted_zones.clear()
 
     @contextmanager
-    def _settled(self) -> Iterator[None]:
+    def _settled(self, *, brief: bool = False) -> Iterator[None]:
         """Hold moto, which is not thread safe. Callbacks run after the release, so they may call back in."""
         due: list[Callable[[], None]] = []
         try:
             with self._lock:
                 try:
-                    self._lifecycle.settle()
+                    if not brief or abs(self.now() - self._settled_at) >= _SETTLED_FOR:
+                        self._settled_at = self.now()
+                        self._lifecycle.settle()
                     yield
-                    self._lifecycle.settle()
+                    if not brief:
+                        self._lifecycle.settle()
                 finally:
                     due, self._store.due = self._store.due, []
         finally:
@@ -213,8 +220,8 @@ class Endpoint:
         return None if self._intercepted(call, "after") or fault == "lost" else reply
 
     def _within_rate_limit(self, exchange: Exchange) -> bool:
-        with self._lock:
-            bucket = self.rate_limits.get(exchange.api)
+        with self._counting:  # A throttled call does not wait for those that got through.
+            bucket = self.rate_limits.get(f"{exchange.api}:{exchange.operation}", self.rate_limits.get(exchange.api))
             return bucket is None or bucket.take(self.now())
 
     def _intercepted(self, call: Call, when: str) -> bool:
@@ -225,7 +232,7 @@ class Endpoint:
         gap = self._gaps.get(exchange.api, {}).get(exchange.operation)
         if gap and self.empty_pages and exchange.access_key != _OPERATOR_KEY:
             gap = partial(after_an_empty_page, gap)
-        with self._settled():
+        with self._settled(brief=exchange.operation in _IN_BURSTS):
             if exchange.api == "logs":
                 self.function_log.deliver()
             try:

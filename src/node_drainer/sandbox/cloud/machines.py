@@ -33,17 +33,24 @@ class Machines(dict[str, Machine]):
         self._store = store
 
     def run(self, zone: str, tags: dict[str, str], template: Json | None = None) -> Machine:
-        reservation = self._store.ec2.run_instances(
-            "ami-12345678",
-            1,
-            None,
-            [],
-            is_instance_type_default=True,
-            placement=zone,
-            private_ip=str(IPv4Address(next(_addresses))),
-            launch_template=template,
-            tags={"instance": tags},
-        )
+        ec2 = self._store.ec2
+        # To find the new instance, moto copies every reservation that it has. With thousands, that takes minutes.
+        earlier, ec2.reservations = ec2.reservations, {}
+        try:
+            reservation = ec2.run_instances(
+                "ami-12345678",
+                1,
+                None,
+                [],
+                is_instance_type_default=True,
+                placement=zone,
+                private_ip=str(IPv4Address(next(_addresses))),
+                launch_template=template,
+                tags={"instance": tags},
+            )
+        finally:
+            earlier.update(ec2.reservations)
+            ec2.reservations = earlier
         [moto] = reservation.instances
         moto.launch_time = self._store.now()
         instance = Instance(moto.id, moto.private_dns_name, zone, tags.get(GROUP_TAG))

@@ -26,5 +26,10 @@ class Bucket:
 
 
 def default_buckets() -> dict[str, Bucket]:
-    """AWS publishes the numbers for each version of the load balancer API. Those for Auto Scaling are our guess."""
-    return {"autoscaling": Bucket(100, 20), "elb": Bucket(40, 10), "elbv2": Bucket(40, 10)}
+    """AWS publishes the numbers for EC2's reads and for load balancers. Those for Auto Scaling are our guess."""
+    return {
+        "autoscaling": Bucket(100, 20),
+        "ec2:DescribeInstances": Bucket(100, 20),
+        "elb": Bucket(40, 10),
+        "elbv2": Bucket(40, 10),
+    }

@@ -62,7 +62,8 @@ def test_someone_elses_spot_instance_costs_one_aws_call_and_two_requests(box):
 
 def lists_of_all_nodes(box):
     paths = [request.path for request in box.front.requests]
-    return [path for path in paths if path.startswith("/api/v1/nodes?") and not re.search("Selector=[^&]", path)]
+    lists = [path for path in paths if path.startswith("/api/v1/nodes?")]
+    return [path for path in lists if not re.search("Selector=[^&]|continue=|limit=1$", path)]
 
 
 @pytest.mark.parametrize(

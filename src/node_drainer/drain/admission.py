@@ -67,6 +67,8 @@ def admit(ctx: Context, admission: Admission, resolver: NodeResolver) -> None:
     if cause and cause.kind is not Kind.STATE_CHANGE and (why := causes.why_stale(cause, None, ctx.clock.now())):
         return admission.ends(Outcome.IGNORED, why)
     admission.instance, admission.node, why = resolver.resolve(notice)
+    # A wait for EC2 must not use up the moments in which we ask again for the policies, a heartbeat or the cordon.
+    ctx = replace(ctx, started_at=resolver.waited_until or ctx.started_at)
     if why:
         return admission.ends(Outcome.IGNORED, why)
     if node := admission.node:

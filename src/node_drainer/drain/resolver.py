@@ -1,7 +1,8 @@
 """Finds a notice's instance and its Node, in as few calls as will do, and tells whether they are ours."""
 
+import random
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from threading import Lock
 
 from node_drainer.drain.context import Context
@@ -17,6 +18,13 @@ from node_drainer.plan import causes
 from node_drainer.telemetry import log
 
 _OTHER_DRAINERS_TAGS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name", "eks:nodegroup-name")
+# A list of this many Nodes is one page, which costs less than any wait for EC2.
+_CHEAP_TO_LIST = 200
+# EC2 refills DescribeInstances at 20 calls a second. This leaves time for two in five Nodes to drain at once.
+_WAIT_FOR_EACH_NODE = seconds(0.02)
+_LONGEST_WAIT = seconds(20)
+# A rate limit is sure to pass. Any other failure may be an outage, and is worth only this much of the wait.
+_SHARE_FOR_AN_OUTAGE = 0.25
 
 
 class InstanceBatch:
@@ -60,12 +68,15 @@ class NodeResolver:
         self._instances = InstanceBatch(ctx, self._ids)
         self._names: dict[str, dict[str, str]] = {}
         self._listing = Lock()
+        self._wait: timedelta | None = None
+        self.waited_until: datetime | None = None
+        """When a wait for EC2 ended, if there was one."""
 
     def resolve(self, notice: Notice) -> tuple[Instance | None, Node | None, str | None]:
         """The instance, its Node, and the reason if the notice goes no further."""
         required, instance, action = self._ctx.settings.required_tag, None, notice.action
         try:
-            instance = self._instances.get(notice.instance_id)
+            instance = self._instance(notice)
         except DrainerError as error:
             can_wait = notice.polled and notice.kind == Kind.MAINTENANCE
             if notice.kind == Kind.STATE_CHANGE or can_wait or (required and not notice.resume):
@@ -99,6 +110,33 @@ class NodeResolver:
         """A name is only a candidate, since addresses get reused."""
         candidates = [instance.dns_name, instance_id] if instance and instance.dns_name else [instance_id]
         return next((node for name in candidates if (node := self._named(name, instance_id))), None)
+
+    def _instance(self, notice: Notice) -> Instance | None:
+        """When EC2 throttles, many drains are starting. If each listed a large cluster, they would swamp its API."""
+        ctx, share = self._ctx, _SHARE_FOR_AN_OUTAGE
+        while True:
+            try:
+                return self._instances.get(notice.instance_id)
+            except Unavailable as error:
+                share = 1 if isinstance(error, Throttled) else share
+                self._wait = self._patience(notice) if self._wait is None else self._wait
+                if (left := ctx.started_at + self._wait * share - ctx.clock.now()) <= timedelta():
+                    raise
+            ctx.clock.sleep(min(random.uniform(1, 3), left.total_seconds()))
+            self.waited_until = ctx.clock.now()
+
+    def _patience(self, notice: Notice) -> timedelta:
+        """How long it is better to wait for EC2 than to list all Nodes: at most a quarter of the time that there is."""
+        ctx = self._ctx
+        # A batch shares one list, and so does a poll. A resume lists only the Nodes that have our state label.
+        if len(self._ids) > 1 or notice.polled or notice.resume:
+            return timedelta()
+        end = min(ctx.stop_at, causes.deadline(filter(None, [notice.cause])) or ctx.stop_at)
+        if end <= ctx.clock.now():
+            return timedelta()
+        if (nodes := ctx.kube.node_count()) <= _CHEAP_TO_LIST or self.by_name(notice.instance_id, None):
+            return timedelta()
+        return min(nodes * _WAIT_FOR_EACH_NODE, _LONGEST_WAIT, (end - ctx.started_at) / 4)
 
     def _why_not_polled_for(self, notice: Notice, instance: Instance | None) -> str | None:
         """A poll sees the whole Region each minute, so only the cluster's tag makes an instance worth a request."""

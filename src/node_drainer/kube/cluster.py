@@ -30,6 +30,11 @@ class Kube:
     def nodes(self, label: str = "") -> Iterator[Node]:
         return map(decode.node, self.api.items(NODES, labelSelector=label))
 
+    def node_count(self) -> int:
+        """It reads one Node. A server that does not say how many remain counts as having only that one."""
+        page = self.api.call("GET", f"{NODES}?limit=1")
+        return len(page.get("items") or ()) + int(page["metadata"].get("remainingItemCount") or 0)
+
     def pods(self, node: str, namespace: str | None = None) -> tuple[Pod, ...]:
         path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
         return tuple(map(decode.pod, self.api.items(path, fieldSelector=f"spec.nodeName={node}")))

@@ -19,6 +19,7 @@ from node_drainer.policy.node_cycle import Call, Cycle, Target
 from node_drainer.telemetry import log
 
 _LIST_IS_FRESH_FOR = seconds(5)
+_GROUPS_ARE_FRESH_FOR = seconds(1)
 
 
 def after_share(ctx: Context, share: float) -> datetime:
@@ -44,12 +45,15 @@ class CycleClient:
             lambda: [pod for each in self._daemon_sets() for pod in cycles.stale_pods(ctx.kube.api, each)]
         )
         self._listed_at, self.stop_at = ctx.clock.now(), ctx.stop_at
+        self._groups_read_at: datetime | None = None
+        self._reuse_groups = False
         by_name = {group.name: group for group in groups}
         self._known = Snapshot(self._listed_at, list(ctx.kube.nodes()), by_name, ctx.kube.policies(), self._lookups())
 
     def begin_cycle(self, other_cycles: Sequence[Cycle]) -> None:
         """Forgets what was looked up for the cycle before, since pods and instances may have changed since."""
         self._known = replace(self._known, lookup=self._lookups(), other_cycles=other_cycles, instances={}, refused={})
+        self._reuse_groups = True
 
     def has_time(self) -> bool:
         return self._ctx.clock.now() < self.stop_at and has_time(self._ctx)
@@ -59,7 +63,12 @@ class CycleClient:
         return replace(self._known, now=self._ctx.clock.now())
 
     def read_groups(self) -> None:
+        """A cycle starts from what the one before has just read, unless that one has called Auto Scaling since."""
+        now, reuse, self._reuse_groups = self._ctx.clock.now, self._reuse_groups, False
+        if reuse and self._groups_read_at and now() < self._groups_read_at + _GROUPS_ARE_FRESH_FOR:
+            return
         groups = self._ctx.aws.groups_tagged(self._ctx.settings.cluster_tag)
+        self._groups_read_at = now()
         self._known = replace(self._known, groups={group.name: group for group in groups})
 
     def read_instances(self, ids: Iterable[str]) -> None:
@@ -111,6 +120,7 @@ class CycleClient:
         """Makes the call that this sweep has just stored in `target`. If it surely had no effect, runs `take_back`."""
         assert target.call
         assert target.called_at
+        self._groups_read_at = None
         try:
             if target.call is Call.ENTER_STANDBY:
                 self.aws.tag(target.instance_id, {CYCLE_TAG: cycle_id, SURGED_TAG: stamp(target.called_at)})

@@ -13,6 +13,7 @@ from node_drainer.policy.drain_policy import PolicySpec
 from node_drainer.sandbox.client import Mirror
 
 SPOT_NOTICE = 120
+LAST_CALL = SPOT_NOTICE - PolicySpec().drain.last_call_seconds
 MINUTES = 10
 
 
@@ -35,9 +36,9 @@ def spot_storm(rig):
             box.until(lambda: not watch.items)
         cordoned += [cordon.at - began for cordon in found.values()]
         emptied += [last_change[machine.name] - began for machine in machines]
-    work, last_call = f"{size} Spot warnings, {pods} pods each", SPOT_NOTICE - PolicySpec().drain.last_call_seconds
-    yield under(f"{work}: to cordon", cordoned, last_call, "s")
-    yield under(f"{work}: to empty", emptied, last_call, "s")
+    work = f"{size} Spot warnings, {pods} pods each"
+    yield under(f"{work}: to cordon", cordoned, LAST_CALL, "s")
+    yield under(f"{work}: to empty", emptied, LAST_CALL, "s")
 
 
 def terminations(rig):

@@ -1,13 +1,14 @@
-"""How one drain grows with the pods on its node, and with the Nodes of its cluster."""
+"""How the work grows with the pods on a node, and with the Nodes of the cluster."""
 
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median_low
 
-from bench.filler import filler_node
+from bench.filler import Filler
+from bench.reclaim import zone_reclaimed
 from bench.rig import require
 from bench.rows import Row, ratio, under
+from bench.sweeps import Sweeps
 from bench.traffic import count
 
 MEMORY_LIMIT = 512
@@ -34,23 +35,37 @@ def many_pods(rig):
 
 
 def many_nodes(rig):
-    box, sizes, first = rig.box, rig.size((50, 500, 5000), (20, 50, 250)), None
-    for size in sizes:
-        with rig.fresh() as function:
-            _fill(box, size - rig.repeat)
-            replies = [rig.terminate(function, machine) for machine in rig.machines(rig.repeat, pods=5)]
-        work, totals = f"One drain among {size:,} Nodes", [len(r.aws) + len(r.kube) for r in replies]
-        seconds = [reply.seconds for reply in replies]
-        if first:
-            peer, (usual, their_totals, their_seconds) = f"{sizes[0]} Nodes", first
-            yield Row(f"{work}: requests", "", totals, "the same", _usual(replies) == usual, peer, their_totals)
-            yield Row(f"{work}: time", "s", seconds, peer=peer, theirs=their_seconds)
-        first = first or (_usual(replies), totals, seconds)
+    """One cluster grows through every size, since Nodes are slow to make and to remove."""
+    few, some, most = rig.size((50, 500, 5000), (20, 50, 260))
+    usual, large = rig.size((200, 2000), (40, 240))
+    filler = Filler(rig.box, instances=large)
+    first = _drains_among(rig, filler, few)
+    filler.grow(usual)
+    sweeps = Sweeps(rig, filler)
+    yield from _beside(_drains_among(rig, filler, some), some, first, few)
+    filler.grow(large)
+    yield from sweeps.in_large_cluster()
+    yield from zone_reclaimed(rig, filler)
+    yield from _beside(_drains_among(rig, filler, most), most, first, few)
     replies = [_by_list(rig) for _ in range(rig.repeat)]
-    work = f"Fallback list of {size:,} Nodes"
+    work = f"Fallback list of {most:,} Nodes"
     yield under(f"{work}: peak memory", [reply.peak for reply in replies], MEMORY_LIMIT, "MB")
     yield Row(f"{work}: time, with the drain", "s", [reply.seconds for reply in replies])
     yield Row(f"{work}: pages", "", [count(reply.kube, "list nodes") for reply in replies])
+
+
+def _drains_among(rig, filler, size):
+    with rig.fresh() as function:
+        filler.grow(size - rig.repeat)
+        return [rig.terminate(function, machine) for machine in rig.machines(rig.repeat, pods=5)]
+
+
+def _beside(replies, size, others, other_size):
+    work, peer = f"One drain among {size:,} Nodes", f"{other_size} Nodes"
+    ours, theirs = ([len(reply.aws) + len(reply.kube) for reply in side] for side in (replies, others))
+    yield Row(f"{work}: requests", "", ours, "the same", _usual(replies) == _usual(others), peer, theirs)
+    ours, theirs = ([reply.seconds for reply in side] for side in (replies, others))
+    yield Row(f"{work}: time", "s", ours, peer=peer, theirs=theirs)
 
 
 def _usual(replies):
@@ -66,15 +81,3 @@ def _by_list(rig):
         reply = rig.terminate(function, machine)
     require(count(reply.kube, "list nodes"), "the Node was found without a list")
     return reply
-
-
-def _fill(box, size):
-    def known():
-        return len(box.kubelet.ready_nodes)
-
-    # The Nodes of earlier drains are there too, but not Ready.
-    present = len(box.kubectl("get", "nodes", "--output=name").split())
-    wanted = known() + size - present
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda index: bool(box.kube.create("/api/v1/nodes", filler_node(index))), range(present, size)))
-    box.until(lambda: known() >= wanted, 300)

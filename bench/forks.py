@@ -1,0 +1,67 @@
+"""Runs hundreds of invocations at once, each in a fork of one warm process, since as many interpreters would not fit.
+
+Standard input has three lines of JSON: an event that warms the process, a list of events that each warm one fork, and a
+list of events for the forks to run at once. The descriptor given gets one reply for each event.
+"""
+
+import gc
+import json
+import os
+import runpy
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from urllib3 import PoolManager
+
+invoke = runpy.run_path(Path(__file__).with_name("runner.py"))["invoke"]
+REPLIES = int(sys.argv[1])
+
+
+def run(event):
+    try:
+        outcome = invoke(event, 0)["result"]["outcome"]
+    except Exception as error:
+        outcome = repr(error)[:1000]
+    os.write(REPLIES, json.dumps(outcome).encode() + b"\n")  # A short line is written whole.
+
+
+def fork(warm_up):
+    """Returns the pipe on which the fork waits for its event, once it has connections of its own."""
+    (waiting, sending), (warming, warm) = os.pipe(), os.pipe()
+    if os.fork() == 0:
+        try:
+            run(warm_up)
+            os.close(warm)
+            os.nice(19)  # Otherwise they starve the stand-in for AWS until calls to it time out.
+            run(json.loads(os.read(waiting, 65536)))
+        finally:
+            os._exit(0)
+    os.close(waiting), os.close(warm)
+    os.read(warming, 1)
+    os.close(warming)
+    return sending
+
+
+def main():
+    run(json.loads(input()))
+    for thread in threading.enumerate()[1:]:
+        thread.join(5)
+    for pools in [each for each in gc.get_objects() if isinstance(each, PoolManager)]:
+        pools.clear()  # The forks must not share a connection.
+    gc.collect()
+    gc.freeze()  # A collection would copy every page.
+    forks = [fork(event) for event in json.loads(input())]
+    os.close(REPLIES)
+    for pipe, event in zip(forks, json.loads(input()), strict=True):
+        os.write(pipe, json.dumps(event).encode())
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    os.killpg(os.getpid(), signal.SIGKILL)  # However the benchmark ends, no fork outlives it.

@@ -20,7 +20,7 @@ from bench.traffic import cordons
 from node_drainer.policy.drain_policy import PolicySpec
 from node_drainer.sandbox.twin import Twin
 
-SIZES = sorted({MEMORY_MB // 2, MEMORY_MB, WHOLE_CORE_MB})
+SIZES = sorted({MEMORY_MB // 2, MEMORY_MB, 2 * MEMORY_MB, WHOLE_CORE_MB})
 """The default and its neighbours. A size that is added here is measured and priced too."""
 LAST_CALL = SPOT_NOTICE - PolicySpec().drain.last_call_seconds
 SLACK = 3

@@ -45,7 +45,7 @@ resource "aws_lambda_function" "this" {
   handler                        = "node_drainer.handler.lambda_handler"
   runtime                        = "python3.13"
   architectures                  = ["arm64"]
-  memory_size                    = 1024
+  memory_size                    = 512
   timeout                        = 150
   layers                         = [aws_lambda_layer_version.dependencies.arn]
   role                           = local.role_arn

@@ -17,7 +17,7 @@ from node_drainer.model.removal import Attempt, Reply
 from node_drainer.plan import causes, gates, holds, load_balancers, node_changes, peers, quorum
 from node_drainer.plan.deadlines import deadlines_of
 from node_drainer.plan.pods import verdict
-from node_drainer.plan.snapshot import ControlPlane, Snapshot
+from node_drainer.plan.snapshot import ControlPlane, Read, Snapshot
 from node_drainer.policy.drain_policy import Policy
 from node_drainer.telemetry import log
 
@@ -44,13 +44,13 @@ class NodeCache:
         self._elsewhere = partial(sources.pods_elsewhere, node.name)
         self._rank: int | None = None
         self._plane: ControlPlane | None = None
-        self._asked: dict[str, set[tuple[str, str, str]]] = {}
+        self._asked: dict[Read, set[tuple[str, str, str]]] = {}
         self._covering: dict[tuple[str, str], list[str]] = {}
         self._workloads: dict[str, Workload | None] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
         self._volume_of: dict[tuple[str, str], str | None] = {}
-        self._unread: dict[str, DrainerError] = {}
-        self._logged: set[str] = set()
+        self._unread: dict[Read, DrainerError] = {}
+        self._logged: set[Read] = set()
         self._refused_in: set[str] = set()
 
     @property
@@ -73,7 +73,6 @@ class NodeCache:
             deadlines=deadlines_of(self.node, self.policy, now),
             gone=self.gone,
             budgets=self._budgets_by_pod(pods),
-            budgets_known="the budgets" not in self._unread,
             attempts=self.attempts,
             surges=self.surges,
             control_plane=self._plane,
@@ -81,7 +80,7 @@ class NodeCache:
             peers=draining if sources.PEERS in listed else None,
             elsewhere=list(others.values()),
             workloads=self._workloads,
-            services=None if "the Services" in self._unread else list(informer.of_kind(decode.service)),
+            services=None if Read.SERVICES in self._unread else list(informer.of_kind(decode.service)),
             attached=[found.volume for found in informer.of(sources.VOLUME_ATTACHMENTS) if found.node == name],
             volume_of=self._volume_of,
             group=self._account.group if self._account else None,
@@ -110,10 +109,11 @@ class NodeCache:
     def read(self, now: datetime) -> Snapshot:
         """Reads what the drain has come to need. It goes on without whatever cannot be read, and says so."""
         snapshot = self.snapshot(now)
-        for read_more in (self._namespace_labels, self._for_pods, self._for_workloads, self._for_gates):
-            before = self._extent()
+        reads = (self._read_namespaces, self._read_budgets_and_services, self._read_workloads, self._read_for_gates)
+        for read_more in reads:
+            before = self._read_so_far()
             read_more(snapshot)
-            snapshot = snapshot if self._extent() == before else self.snapshot(now)
+            snapshot = snapshot if self._read_so_far() == before else self.snapshot(now)
         return snapshot
 
     def watched(self) -> dict[Source, str | None]:
@@ -140,16 +140,16 @@ class NodeCache:
         if node and not self.gone and node.version >= self.stored.version:  # Our own writes can overtake the watch.
             self.node, self.stored = node_changes.rebased(self.node, self.stored, node), node
 
-    def apply(self, news: Listed | Changed) -> None:
-        if news.source == self._own_node:
-            found = news.items if isinstance(news, Listed) else () if news.deleted else (news.item,)
+    def apply(self, event: Listed | Changed) -> None:
+        if event.source == self._own_node:
+            found = event.items if isinstance(event, Listed) else () if event.deleted else (event.item,)
             self.observe(found[0] if found else None)
             return
-        if news.source.decode is decode.budget:
-            known = {budget.uid: budget.selector for budget in self._informer.of(news.source)}
-            if isinstance(news, Listed) or news.deleted or known.get(news.item.uid) != news.item.selector:
+        if event.source.decode is decode.budget:
+            known = {budget.uid: budget.selector for budget in self._informer.of(event.source)}
+            if isinstance(event, Listed) or event.deleted or known.get(event.item.uid) != event.item.selector:
                 self._covering = {}
-        self._informer.apply(news)
+        self._informer.apply(event)
 
     def note(self, attempt: Attempt) -> None:
         removal = attempt.removal
@@ -162,42 +162,42 @@ class NodeCache:
     def shut_quorum_gate(self, why: str, *, until: datetime) -> None:
         self._plane, self.poll_at = ControlPlane(error=why), until
 
-    def _namespace_labels(self, snapshot: Snapshot) -> None:
+    def _read_namespaces(self, snapshot: Snapshot) -> None:
         if any(rule.namespace_selector for rule in self.policy.spec.drain.rules):
             missing = {pod.namespace for pod in snapshot.pods} - self._namespaces.keys()
             self._try(
-                "the namespaces' labels",
+                Read.NAMESPACES,
                 snapshot,
                 lambda: self._namespaces.update(side_by_side(self._kube.labels_of, missing)),
             )
-            error = self._unread.get("the namespaces' labels")
+            error = self._unread.get(Read.NAMESPACES)
             if isinstance(error, Unavailable) and not causes.near(snapshot.deadlines.hard, snapshot.now):
                 raise error  # A rule may say to spare these pods.
 
-    def _for_pods(self, snapshot: Snapshot) -> None:
+    def _read_budgets_and_services(self, snapshot: Snapshot) -> None:
         pending = load_balancers.label_is_pending(self.node, self.policy)
         namespaces = {(verdict.pod.namespace, "", "") for verdict in snapshot.must_go}
-        self._list("the budgets", snapshot, namespaces, sources.budgets)
+        self._list(Read.BUDGETS, snapshot, namespaces, sources.budgets)
         drain = self.policy.spec.drain
         if drain.surge_seconds or (drain.exclude_from_load_balancers and (snapshot.must_go or pending)):
             hosts = {(pod.namespace, "", "") for pod in snapshot.pods if pod.serving and pod.labels}
-            self._list("the Services", snapshot, hosts, sources.services)
+            self._list(Read.SERVICES, snapshot, hosts, sources.services)
 
-    def _for_workloads(self, snapshot: Snapshot) -> None:
+    def _read_workloads(self, snapshot: Snapshot) -> None:
         labels = holds.pods_needed(snapshot) | load_balancers.pods_needed(snapshot)
         if labels or snapshot.budgets:
-            self._try("the other draining nodes", snapshot, lambda: self._load_peers(snapshot))
-            if self._list("the pods on other nodes", snapshot, labels, self._elsewhere) or snapshot.peers is None:
+            self._try(Read.PEERS, snapshot, lambda: self._load_peers(snapshot))
+            if self._list(Read.PODS_ELSEWHERE, snapshot, labels, self._elsewhere) or snapshot.peers is None:
                 snapshot = self.snapshot(snapshot.now)
             if missing := holds.workloads_needed(snapshot) - self._workloads.keys():
                 self._try(
-                    "the workloads' replicas",
+                    Read.WORKLOADS,
                     snapshot,
                     lambda: self._workloads.update(side_by_side(self._kube.workload, missing)),
                 )
             if missing or peers.short_of_time(snapshot):
                 self._list(
-                    "the pods on other nodes", snapshot, holds.pods_needed(self.snapshot(snapshot.now)), self._elsewhere
+                    Read.PODS_ELSEWHERE, snapshot, holds.pods_needed(self.snapshot(snapshot.now)), self._elsewhere
                 )
 
     def _load_peers(self, snapshot: Snapshot) -> None:
@@ -210,28 +210,28 @@ class NodeCache:
         newest = timed_out or sources.PEERS in self._watches.versions
         self._informer.load([sources.PEERS], None if newest else self.stored.version)
 
-    def _for_gates(self, snapshot: Snapshot) -> None:
+    def _read_for_gates(self, snapshot: Snapshot) -> None:
         account, now = self._account, snapshot.now
         if not snapshot.must_go and (self.node.volumes_attached or snapshot.record.had_volumes):
             claims = {(pod.namespace, claim) for pod in snapshot.pods for claim in pod.claims} - self._volume_of.keys()
-            self._try("the VolumeAttachments", snapshot, lambda: self._informer.load([sources.VOLUME_ATTACHMENTS]))
+            self._try(Read.VOLUME_ATTACHMENTS, snapshot, lambda: self._informer.load([sources.VOLUME_ATTACHMENTS]))
             self._try(
-                "the claims' volumes",
+                Read.CLAIMS,
                 snapshot,
                 lambda: self._volume_of.update(side_by_side(lambda claim: self._kube.volume_of(*claim), claims)),
             )
         if account and gates.awaits_replacement(snapshot):
-            self._try(gates.GROUP, snapshot, lambda: account.read_group(now))
-            self._try("the group's Nodes", snapshot, lambda: self._informer.load([sources.ALL_NODES]))
+            self._try(Read.GROUP, snapshot, lambda: account.read_group(now))
+            self._try(Read.GROUP_NODES, snapshot, lambda: self._informer.load([sources.ALL_NODES]))
         elif account and gates.awaits_balancers(snapshot) and not snapshot.must_go:
-            self._try(gates.BALANCERS, snapshot, lambda: account.read_balancers(now, snapshot.record.balancers))
+            self._try(Read.BALANCERS, snapshot, lambda: account.read_balancers(now, snapshot.record.balancers))
         else:
             return
         self.poll_at = min(filter(None, [self.poll_at, max(account.ask_at, now + seconds(1))]))
 
     def _list(
         self,
-        what: str,
+        what: Read,
         snapshot: Snapshot,
         wanted: set[tuple[str, str, str]],
         sources_for: Callable[[Iterable[tuple[str, str, str]]], Iterable[Source]],
@@ -243,7 +243,7 @@ class NodeCache:
             self._covering = {} if sources_for is sources.budgets else self._covering
         return bool(new)
 
-    def _try(self, what: str, snapshot: Snapshot, read: Callable[[], None]) -> None:
+    def _try(self, what: Read, snapshot: Snapshot, read: Callable[[], None]) -> None:
         try:
             if what not in self._unread:
                 read()
@@ -254,7 +254,7 @@ class NodeCache:
             self._unread[what] = error
             self.poll_at = snapshot.now + _POLL if isinstance(error, Unavailable) else self.poll_at
 
-    def _extent(self) -> object:
+    def _read_so_far(self) -> object:
         """Changes whenever something more has been read."""
         read = (self._informer.versions, self._unread, self._workloads, self._namespaces, self._volume_of)
         return *(len(each) for each in read), self._account and self._account.ask_at

@@ -12,12 +12,9 @@ from node_drainer.model.outcome import Blocker, Reason, capped
 from node_drainer.model.record import Kind, Stage
 from node_drainer.plan import causes, quorum
 from node_drainer.plan.deadlines import latest_start
-from node_drainer.plan.snapshot import Snapshot
+from node_drainer.plan.snapshot import Read, Snapshot
 from node_drainer.policy.deletion_hooks import DeletionHook, hook_name
 from node_drainer.policy.drain_policy import seconds_of
-
-GROUP, BALANCERS = "the Auto Scaling group", "the load balancers"
-"""Keys of `Snapshot.unread`."""
 
 
 def blockers(stage: Stage, snapshot: Snapshot) -> list[Blocker]:
@@ -94,14 +91,7 @@ def _replacement(snapshot: Snapshot) -> list[Blocker]:
             else None
         )
     else:
-        why = next(
-            (
-                f"{what} cannot be read"
-                for what in (GROUP, "the group's Nodes")
-                if isinstance(snapshot.unread.get(what), Unavailable)
-            ),
-            None,
-        )
+        why = (failed := snapshot.unavailable(Read.GROUP, Read.GROUP_NODES)) and f"{failed} cannot be read"
     if not (until and why):
         return []
     return [Blocker(Reason.REPLACEMENT_PENDING, "group", f"{why}; the evictions wait until {stamp(until)}", until)]
@@ -114,7 +104,7 @@ def awaits_balancers(snapshot: Snapshot) -> datetime | None:
 
 
 def _balancers(snapshot: Snapshot) -> list[Blocker]:
-    error, holding = snapshot.unread.get(BALANCERS), snapshot.balancers
+    error, holding = snapshot.unread.get(Read.BALANCERS), snapshot.balancers
     if not (until := awaits_balancers(snapshot)) or not (isinstance(error, Unavailable) if error else holding):
         return []
     which = ", ".join(capped((name.rpartition(":")[2] for name in holding or ["its load balancers"]), 3))

@@ -8,15 +8,12 @@ from datetime import datetime
 
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Budget, Pod
-from node_drainer.model.errors import Unavailable
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
 from node_drainer.plan import load_balancers, peers
 from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.pods import verdict
-from node_drainer.plan.snapshot import Snapshot
-
-_READS = ("the workloads' replicas", "the pods on other nodes", "the Services")
+from node_drainer.plan.snapshot import Read, Snapshot
 
 
 class Holds:
@@ -70,18 +67,15 @@ class Holds:
 
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
-        failed = [what for what in _READS if isinstance(self.snapshot.unread.get(what), Unavailable)]
+        failed = self.snapshot.unavailable(Read.WORKLOADS, Read.PODS_ELSEWHERE, Read.SERVICES)
         if not (failed and pod.ready) or self._asked(pod) or self.has_ready_sibling(pod):
             return None
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
             return None
         until = self.timer(f"{pod.workload or pod.key}, unread", pod, 30)
-        return (
-            Blocker(Reason.DELAYED, failed[0], f"pod {pod.key} waits for {failed[0]} to be readable", until)
-            if until
-            else None
-        )
+        message = f"pod {pod.key} waits for {failed} to be readable"
+        return Blocker(Reason.DELAYED, failed, message, until) if until else None
 
     def before_delete(self, pod: Pod) -> Blocker | None:
         """A delete asks no budget, so we keep an open one ourselves, and take one pod of a workload at a time."""

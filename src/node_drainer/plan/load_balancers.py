@@ -11,11 +11,10 @@ from datetime import datetime
 from node_drainer.model import names
 from node_drainer.model.clock import stamp
 from node_drainer.model.cluster import Node, Pod, Service
-from node_drainer.model.errors import Unavailable
 from node_drainer.model.outcome import Blocker, Outcome, Reason
 from node_drainer.plan import causes, node_changes, peers, waves
 from node_drainer.plan.deadlines import latest_start
-from node_drainer.plan.snapshot import Snapshot
+from node_drainer.plan.snapshot import Read, Snapshot
 from node_drainer.policy.deletion_hooks import hook_name
 from node_drainer.policy.drain_policy import Policy
 
@@ -41,7 +40,7 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
     """The Node with the label, if each Local Service here is served elsewhere or its last pod here is `due` to go."""
     if not label_is_pending(node := snapshot.node, snapshot.policy):
         return node
-    if isinstance(snapshot.unread.get("the Services"), Unavailable) and not all(map(due, snapshot.pods)):
+    if snapshot.unavailable(Read.SERVICES) and not all(map(due, snapshot.pods)):
         return node
     for service, here in local_services(snapshot):
         served = any(service.selects(other) and peers.stays_longer(snapshot, other) for other in snapshot.elsewhere)

@@ -3,16 +3,33 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
 
 from node_drainer.model.cloud import Group
 from node_drainer.model.cluster import Budget, Node, Pod, Service, Workload
-from node_drainer.model.errors import DrainerError
+from node_drainer.model.errors import DrainerError, Unavailable
 from node_drainer.model.record import EMPTY, Record
 from node_drainer.model.removal import Attempt, Reply
 from node_drainer.plan import pause
 from node_drainer.plan.deadlines import Deadlines
 from node_drainer.plan.pods import Verdict
 from node_drainer.policy.drain_policy import Policy
+
+
+class Read(StrEnum):
+    """What a drain can go on without, in the words of its warning."""
+
+    BUDGETS = "the budgets"
+    SERVICES = "the Services"
+    NAMESPACES = "the namespaces' labels"
+    PEERS = "the other draining nodes"
+    PODS_ELSEWHERE = "the pods on other nodes"
+    WORKLOADS = "the workloads' replicas"
+    VOLUME_ATTACHMENTS = "the VolumeAttachments"
+    CLAIMS = "the claims' volumes"
+    GROUP = "the Auto Scaling group"
+    GROUP_NODES = "the group's Nodes"
+    BALANCERS = "the load balancers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +62,6 @@ class Snapshot:
     surges: Mapping[str, Attempt] = field(default_factory=dict)
     """The same for the patches of a surge."""
     control_plane: ControlPlane | None = None
-    budgets_known: bool = True
     rank: int | None = None
     """The resourceVersion of the cordoned Node, as it was before this worker read any pod."""
     peers: Mapping[str, Node] | None = None
@@ -66,7 +82,7 @@ class Snapshot:
     """The PersistentVolume of each staying pod's claim, by namespace and name."""
     cordon_error: str | None = None
     """Why the cordon is not in the cluster, if a hard deadline makes us go on without it."""
-    unread: Mapping[str, DrainerError] = field(default_factory=dict)
+    unread: Mapping[Read, DrainerError] = field(default_factory=dict)
     """What could not be read, and why."""
 
     @property
@@ -89,6 +105,14 @@ class Snapshot:
     @property
     def awaits_reply(self) -> bool:
         return any(attempt.reply is Reply.PENDING for attempt in self.attempts.values())
+
+    @property
+    def budgets_known(self) -> bool:
+        return Read.BUDGETS not in self.unread
+
+    def unavailable(self, *reads: Read) -> Read | None:
+        """The first of these reads that has failed in a way that may pass."""
+        return next((read for read in reads if isinstance(self.unread.get(read), Unavailable)), None)
 
     def after(self, start: datetime, length: float) -> datetime:
         """When a wait of `length` seconds ends. Its clock stands still while the drain is paused."""

@@ -223,11 +223,16 @@ class NodeCache:
         if account and gates.awaits_replacement(snapshot):
             self._try(Read.GROUP, snapshot, lambda: account.read_group(now))
             self._try(Read.GROUP_NODES, snapshot, lambda: self._informer.load([sources.ALL_NODES]))
-        elif account and gates.awaits_balancers(snapshot) and not snapshot.must_go:
+        elif account and gates.awaits_balancers(snapshot) and self._balancers_are_due(snapshot, account):
             self._try(Read.BALANCERS, snapshot, lambda: account.read_balancers(now, snapshot.record.balancers))
         else:
             return
         self.poll_at = min(filter(None, [self.poll_at, max(account.ask_at, now + seconds(1))]))
+
+    def _balancers_are_due(self, snapshot: Snapshot, account: AccountCache) -> bool:
+        """They are first asked while the last pods exit, and then not again until the node is empty."""
+        exiting = snapshot.record.excluded_at and all(verdict.pod.deletion_at for verdict in snapshot.must_go)
+        return not snapshot.must_go or bool(exiting and account.balancers is None)
 
     def _list(
         self,

@@ -281,9 +281,12 @@ class DrainLoop:
         if event and self._cache.policy.load_error:
             clock.sleep(0.5)
         # A pass looks at every pod. While a full node's pods all leave as asked, one pass a second will do.
-        full, leaving = self._pods_without_budget > _MANY_PODS, {blocker.subject for blocker in self._step.blockers}
-        routine = full and all(blocker.reason is Reason.PODS_LEAVING for blocker in self._step.blockers)
-        if event and full and not routine:  # Otherwise we let events gather for about as long as a pass takes.
+        leaving = {blocker.subject for blocker in self._step.blockers}
+        routine = len(self._cache.pods) > _MANY_PODS and all(
+            b.reason is Reason.PODS_LEAVING for b in self._step.blockers
+        )
+        # Otherwise we let events gather for about as long as a pass takes, unless the pods take turns under a budget.
+        if event and not routine and self._pods_without_budget > _MANY_PODS:
             clock.sleep(self._pods_without_budget * _PASS_SECONDS_PER_POD)
         until = min(until, self._now() + seconds(1))
         while event:
@@ -299,8 +302,9 @@ class DrainLoop:
     def _is_routine(self, event: _Event) -> bool:
         """Whether it only says that a pod here is going as asked, or concerns a pod elsewhere."""
         if isinstance(event, Changed) and isinstance(pod := event.item, Pod):
-            return pod.node != self._cache.node.name or pod.deletion_at is not None
-        return isinstance(event, Attempt) and event.reply is Reply.ACCEPTED
+            return pod.node != self._cache.node.name or pod.deletion_at is not None or pod.uid in self._cache.attempts
+        # A reply under a budget gives the next pod its turn.
+        return isinstance(event, Attempt) and event.reply is Reply.ACCEPTED and event.removal.budget_version is None
 
     def _apply(self, event: _Event) -> None:
         if isinstance(event, Attempt):

@@ -40,7 +40,7 @@ class Reporter:
 
     def started(self, node: Node) -> None:
         now = self._clock.now()
-        found = causes.active(node, now)
+        found = causes.active(node, now) or node.causes  # A reboot during our write may have ended them.
         self.measure(TimeToCordon=max(0, (now - min(c.started_at or c.at for c in found)).total_seconds()))
         deadline = causes.deadline(found)
         words = [", ".join(cause.kind for cause in found), *([f"deadline {stamp(deadline)}"] if deadline else [])]

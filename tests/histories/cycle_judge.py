@@ -34,6 +34,11 @@ class CycleJudge:
         if instance not in self._originals and any(each.tags and each.counted for each in self._originals):
             self._surplus_taken[instance.group.name] += by
 
+    def leaves_standby(self, instance):
+        """Whoever does this after a rollback has lowered the desired capacity has made the rollback's last call."""
+        name = instance.group.name
+        self.resized[name] += instance.group.desired >= self._desired.get(name, 0) + self.resized[name]
+
     def written(self, cycle):
         self.status[cycle["metadata"]["name"]] = status = cycle.get("status", {})
         self._judge.reached.update(f"cycle: {each['step']}" for each in status.get("nodes", ()) if "step" in each)

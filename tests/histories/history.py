@@ -379,8 +379,8 @@ class History:
     def exit_standby(self, name):
         instance = self.instance(name)
         if instance.lifecycle == "Standby" and instance.group.desired < instance.group.max:
+            self.cycles.leaves_standby(instance)
             self.account.exit_standby(instance.group.name, [instance.id])
-            self.cycles.resized[instance.group.name] += 1
 
     # The end
 

@@ -122,9 +122,8 @@ class Judge:
         if pod.serving:
             self._check_outage(call, pod, hurry, overdue, what)
         self._check_member_drained(call, instance, hurry)
-        deadline = (
-            loop.now if hurry == "operator" else self.deadline(call, instance)
-        )  # Forcing leaves no time to spare.
+        # A user who asks for forcing leaves no time to spare.
+        deadline = loop.now if hurry in ("operator", "Force") else self.deadline(call, instance)
         self.removals.append(Removal(loop.now, pod, evicted, grace, deadline))
 
     def _floor(self, workload):

@@ -287,4 +287,4 @@ def test_a_worker_whose_watch_misses_a_pause_learns_of_it_from_the_record(histor
 def test_a_reboot_between_the_sweeps_read_and_its_write_is_no_error(history):
     h = history(policy={"events": {"rebalanceRecommendation": "CordonAndDrain"}}, first_sweep=20)
     h.rebalance("a"), h.wait(5), h.reboot("a"), h.webhook("nodes", 3), h.wait(25)
-    assert "Drain Started" in str(h.judge.events)
+    assert "DrainStarted" in [event["reason"] for event in h.judge.events]

@@ -25,6 +25,7 @@ from node_drainer.model.errors import BadInput, Denied, DrainerError, NotFound, 
 Json = dict[str, Any]
 _PATIENT = Config(connect_timeout=2, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 3})
 # For calls that stand between an event and the cordon, or in the drain's loop, which retries by itself.
+# A call that must not be made twice, such as a termination with a decrement, relies on its single attempt.
 _HURRIED = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 1})
 # Each service words its codes differently, so these match any part of one.
 _THROTTLED = re.compile("Throttl|RequestLimitExceeded|TooManyRequests|ScalingActivityInProgress|ResourceContention")

@@ -38,7 +38,7 @@ def scale_up(blocker: str, pods: Iterable[Pod], read: Callable[[str], Workload |
     key = next((pod.workload for pod in pods if match and pod.key == match[1]), None)
     if not (key and (named := re.fullmatch(rf"(\w+) {_NAME}/{_NAME}", key, re.ASCII))):
         return None
-    if not ((workload := read(key)) and workload.whole and workload.ready >= workload.replicas):
+    if not ((workload := read(key)) and workload.counts_all_pods and workload.ready >= workload.replicas):
         return None
     kind, namespace, name = named.groups()
     return {

@@ -43,6 +43,7 @@ class Admission:
     """The lifecycle actions to complete without a drain."""
     needs_worker: bool = False
     result: Result | Exception = field(default_factory=Exception)
+    """It is no Result until something is decided, so a notice that is left undecided counts as failed."""
 
     @property
     def group(self) -> str | None:
@@ -54,6 +55,10 @@ class Admission:
 
     def ends(self, outcome: Outcome, reason: str, blockers: tuple[Blocker, ...] = ()) -> None:
         self.result = Result(outcome, reason, self.notice.instance_id, self.node.name if self.node else None, blockers)
+
+    def take_over(self, other: "Admission", releases: list[LifecycleAction]) -> None:
+        """Goes on as the admission of a lifecycle action that no event told us of."""
+        vars(self).update(vars(other), releases=releases)
 
     def release(self, action: LifecycleAction, why: str) -> None:
         self.releases = [action]
@@ -156,7 +161,7 @@ def _find_waiting_hook(ctx: Context, admission: Admission, resolver: NodeResolve
             admit(ctx, found, resolver)
             releases += found.releases
             if found.needs_worker or found.releases:
-                vars(admission).update(vars(found), releases=releases)
+                admission.take_over(found, releases)
             if found.needs_worker:
                 break
     return admission.notice is not resume

@@ -63,7 +63,7 @@ class EvictionQueue:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _run(self, sent: Attempt) -> None:
-        clock, failing_since = self._ctx.clock, sent.failing_since or sent.retry_at
+        clock, failing_since = self._ctx.clock, sent.failing_since or sent.sent_at
         if clock.now() < self._retry_at and not sent.removal.urgent:  # Retry-After is for all our requests.
             detail = "the API server limits our rate (429)"
             self._put(Attempt(sent.removal, Reply.BUSY, self._retry_at, detail, None, failing_since))

@@ -119,13 +119,13 @@ class NodeResolver:
                 return self._instances.get(notice.instance_id)
             except Unavailable as error:
                 share = 1 if isinstance(error, Throttled) else share
-                self._wait = self._patience(notice) if self._wait is None else self._wait
+                self._wait = self._longest_wait(notice) if self._wait is None else self._wait
                 if (left := ctx.started_at + self._wait * share - ctx.clock.now()) <= timedelta():
                     raise
             ctx.clock.sleep(min(random.uniform(1, 3), left.total_seconds()))
             self.waited_until = ctx.clock.now()
 
-    def _patience(self, notice: Notice) -> timedelta:
+    def _longest_wait(self, notice: Notice) -> timedelta:
         """How long it is better to wait for EC2 than to list all Nodes: at most a quarter of the time that there is."""
         ctx = self._ctx
         # A batch shares one list, and so does a poll. A resume lists only the Nodes that have our state label.

@@ -125,7 +125,7 @@ def workload(raw: Json, kind: str) -> Workload:
     return Workload(
         replicas=replicas,
         ready=(raw.get("status") or {}).get("readyReplicas") or 0,
-        whole=kind != "ReplicaSet" or not raw["metadata"].get("ownerReferences"),
+        counts_all_pods=kind != "ReplicaSet" or not raw["metadata"].get("ownerReferences"),
         selector=spec["selector"].get("matchLabels") or {},
         max_surge=0 if not rolls else ceil(replicas * int(surge[:-1]) / 100) if surge.endswith("%") else int(surge),
         min_ready_seconds=spec.get("minReadySeconds") or 0,

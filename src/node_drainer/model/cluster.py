@@ -217,7 +217,7 @@ class Pod:
 class Workload:
     replicas: int
     ready: int
-    whole: bool
+    counts_all_pods: bool
     """False for one ReplicaSet of a controller that may have others."""
     selector: Mapping[str, str]
     """Its matchLabels."""

@@ -51,6 +51,11 @@ class Attempt:
     """When the first of an unbroken run of BUSY tries was sent."""
 
     @property
+    def sent_at(self) -> datetime:
+        """Only for an attempt that is pending."""
+        return self.retry_at
+
+    @property
     def answer(self) -> Reply | None:
         """The latest reply. While a retry is on its way, the one before it still stands."""
         return self.before if self.reply is Reply.PENDING else self.reply

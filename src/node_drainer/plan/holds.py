@@ -105,7 +105,7 @@ class Holds:
 
     def wants_several(self, pod: Pod) -> bool:
         workload = self.snapshot.workloads.get(str(pod.workload))
-        if workload and workload.whole:
+        if workload and workload.counts_all_pods:
             return workload.replicas > 1
         # Without the controller's word, its pods tell: those that we see, and those that we have just removed.
         removed = (last.removal.pod for last in self.snapshot.attempts.values())

@@ -33,7 +33,7 @@ class PodRequests:
         for pod in snapshot.pods if snapshot.budgets else ():
             if (last := snapshot.attempts.get(pod.uid)) and (budget := self._only_budget(pod)):
                 if last.reply is Reply.PENDING:
-                    self._sent[budget.key].append(last.retry_at)
+                    self._sent[budget.key].append(last.sent_at)
                 elif last.reply is Reply.BUDGET and pod.serving:
                     earlier = self._refusals.get(budget.key, last)
                     self._refusals[budget.key] = max(last, earlier, key=lambda attempt: attempt.retry_at)
@@ -132,7 +132,7 @@ class PodRequests:
             return eviction.retry_at
         if eviction.reply is not Reply.PENDING or eviction.refused:
             return self._now
-        since = max(eviction.retry_at, self._snapshot.record.forced_at or eviction.retry_at)
+        since = max(eviction.sent_at, self._snapshot.record.forced_at or eviction.sent_at)
         return since + (_SHORT_WAIT if causes.near(self._snapshot.deadlines.hard, self._now) else seconds(60))
 
     def _may_retry(self, last: Attempt) -> bool:

@@ -73,7 +73,7 @@ class Sweep:
 
     def _list_nodes(self) -> list[Node]:
         readable = []
-        for node in self._parts.soon(lambda: list(self._ctx.kube.nodes(names.STATE))):
+        for node in self._parts.retry_briefly(lambda: list(self._ctx.kube.nodes(names.STATE))):
             with self._parts.isolated(f"node {node.name}"):
                 node.require_known_version()
                 readable += [node] if node.instance_id else []
@@ -85,7 +85,7 @@ class Sweep:
 
     def _groups(self) -> list[Group] | None:
         with self._parts.isolated("the groups"):
-            return self._parts.soon(partial(self._ctx.aws.groups_tagged, self._ctx.settings.cluster_tag))
+            return self._parts.retry_briefly(partial(self._ctx.aws.groups_tagged, self._ctx.settings.cluster_tag))
         return None
 
     def _resume_drains(self, nodes: list[Node]) -> None:

@@ -38,7 +38,7 @@ def resume_stopped(ctx: Context, parts: Parts, nodes: list[Node], policies: Call
     with parts.isolated("the stopped nodes"):
         parts.require_time()
         now = ctx.clock.now()
-        parts.soon(look)
+        parts.retry_briefly(look)
 
 
 def waiting_instances(ctx: Context, parts: Parts, groups: list[Group]) -> list[Callable[[], None]]:

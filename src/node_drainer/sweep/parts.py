@@ -42,7 +42,7 @@ class Parts:
         with self._resuming:
             self.resumed = [each for each in self.resumed if not (each in first and each in lost)]
 
-    def soon(self, call: Callable[[], T]) -> T:
+    def retry_briefly(self, call: Callable[[], T]) -> T:
         return self._ctx.retry(call, min(self._ctx.stop_at, self._ctx.clock.now() + seconds(10)))
 
     def require_time(self) -> None:

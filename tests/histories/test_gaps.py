@@ -1,5 +1,7 @@
 """Situations that once left a workload with no Ready pod although there was time."""
 
+import random
+
 import pytest
 
 from tests.histories.cluster import EXCLUDED, Workload
@@ -20,11 +22,6 @@ def gap(h, seconds, *, behind_balancer=False):
     return down
 
 
-def local_service(h):
-    spec = {"type": "LoadBalancer", "externalTrafficPolicy": "Local", "selector": {"app": "web"}}
-    h.cluster.store.put("services", {"metadata": {"name": "web", "namespace": "shop"}, "spec": spec})
-
-
 def throttle(h, resource, seconds):
     """Reads of one resource get a 429 for a moment. Returns the list of those that did."""
     serve, until, throttled = h.api._serve, loop.now + seconds, []
@@ -41,29 +38,6 @@ def throttle(h, resource, seconds):
 
 def starting(h):
     return [pod for pod in h.cluster.pods.values() if pod.starting]
-
-
-@pytest.mark.parametrize("delay", [0, 15])
-def test_a_budget_does_not_let_the_last_reachable_pod_of_a_local_service_go(history, delay):
-    web = Workload("web", "ab", budget=("minAvailable", 1), critical=True, starts=20)
-    h = history(
-        web, Workload("slow", "a", "Pod", grace=60, exits=60), policy={"drain": {"preDrainDelaySeconds": delay}}
-    )
-    local_service(h)
-    h.scale_in("a"), h.wait(2), h.scale_in("b")
-
-    assert gap(h, 100, behind_balancer=True) == 0
-
-
-def test_the_last_pod_of_a_local_service_keeps_its_delay_across_shifts(history):
-    h = history(Workload("web", "a"), policy={"drain": {"preDrainDelaySeconds": 70}})
-    local_service(h)
-    h.scale_in("a"), h.wait(130)
-    assert h.evicted() == []
-
-    h.wait(80)
-
-    assert len(h.evicted()) == 1
 
 
 @pytest.mark.parametrize("webhook", [3, 7, "refuses"])
@@ -159,24 +133,6 @@ def test_two_spot_nodes_do_not_wait_for_each_other_when_the_first_warning_comes_
     assert gap(h, 150) == 0
 
 
-def test_one_throttled_read_does_not_let_a_budget_take_the_last_reachable_pod_of_a_local_service(history):
-    web = Workload("web", "ab", budget=("minAvailable", 1), critical=True, starts=20, local=True)
-    h = history(web, Workload("slow", "a", "Pod", grace=60, exits=60))
-    h.scale_in("a"), h.wait(2)
-    throttle(h, "services", 2), h.scale_in("b")
-
-    assert gap(h, 100, behind_balancer=True) == 0
-
-
-@pytest.mark.parametrize("cause", ["scale_in", "spot_warning"])
-def test_a_local_service_stays_reachable_when_the_node_that_we_relied_on_goes_first(history, cause):
-    web = Workload("web", "ab", critical=True, starts=30, local=True)
-    h = history(web, Workload("job", "a", "Job", label="wait"))
-    h.scale_in("a"), h.wait(10), getattr(h, cause)("b")
-
-    assert gap(h, 400, behind_balancer=True) == 0
-
-
 def test_a_surge_gives_a_second_replacement_its_time_when_we_evicted_the_first(history):
     h = history(Workload("web", "a", starts=180), nodes="abcd", policy=SURGE)
     h.scale_in("a"), h.wait(150)
@@ -211,3 +167,38 @@ def test_the_sweep_does_not_undo_the_surge_of_a_spot_node_that_cannot_be_written
     h.spot_warning("a")
 
     assert gap(h, 150) == 0
+
+
+def test_of_two_spot_nodes_the_first_goes_second_if_a_long_grace_leaves_it_too_little_time(history):
+    web = Workload("web", "ab", starts=25, grace=60)
+    h = history(web, policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.scale_in("a"), h.wait(1), h.spot_warning("b"), h.wait(40), h.spot_warning("a")
+
+    assert gap(h, 150) == 0
+
+
+def test_a_few_throttled_lists_do_not_skip_the_surge_on_a_node_with_many_namespaces(history):
+    tenants = [Workload(f"job{n}", "a", "Job", namespace=f"team{n}", label="wait") for n in range(40)]
+    h = history(Workload("web", "a", starts=10), *tenants, policy=SURGE)
+    serve, luck = h.api._serve, random.Random(1)
+
+    def throttling(call, method, route, *rest):
+        if route.resource == "services" and luck.random() < 0.1:
+            raise Status(429, "Too many requests", {"retryAfterSeconds": 1}, {"Retry-After": "1"})
+        return serve(call, method, route, *rest)
+
+    h.api._serve = throttling
+    h.scale_in("a")
+    down = gap(h, 60)
+    h.api._serve = serve
+
+    assert down == 0
+
+
+def test_budgets_in_many_namespaces_are_followed_through_an_expired_watch(history):
+    apps = [Workload(f"app{n}", "aaa", budget=("maxUnavailable", 1), starts=15, namespace=f"t{n}") for n in range(15)]
+    h = history(*apps)
+    h.spot_warning("a"), h.wait(8), h.watches_expire(), h.wait(45)
+
+    assert (len(h.evicted()), h.deleted()) == (45, [])
+    assert {h.judge.fewest_ready[app.name] for app in apps} == {2}

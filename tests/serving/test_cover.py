@@ -21,11 +21,12 @@ def test_a_single_replica_is_surged_although_it_shares_an_open_budget(box, share
     assert (result["outcome"], web.value) == ("drained", 1)
 
 
-@pytest.mark.parametrize("preview", [False, True])
-def test_a_rollouts_preview_pod_is_no_cover_for_the_pods_behind_its_active_service(box, preview):
+@pytest.mark.parametrize("exclude", [False, True])
+def test_a_rollouts_preview_pod_is_no_cover_for_the_pods_behind_its_active_service(box, exclude):
     machine, other = box.add_group(size=2)
+    box.add_policy(drain={"excludeFromLoadBalancers": exclude})
     active = WEB | {"rollouts-pod-template-hash": "blue"}
-    for node, colour in [(machine, "blue"), (other, "green")][: 1 + preview]:
+    for node, colour in [(machine, "blue"), (other, "green")]:
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"web-{colour}"}
         labels = WEB | {"rollouts-pod-template-hash": colour}
         prefer = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}

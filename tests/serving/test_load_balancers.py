@@ -16,17 +16,17 @@ def excluded(box, machine):
     return LOAD_BALANCER in box.node(machine.name)["metadata"]["labels"]
 
 
-@pytest.mark.parametrize("allowed", [0, 1])
-def test_a_node_whose_local_service_is_served_elsewhere_leaves_the_balancer_at_once_if_its_pod_can_go(box, allowed):
+@pytest.mark.parametrize("daemon_set", [False, True])
+def test_a_local_service_that_is_served_elsewhere_holds_the_label_back_only_for_a_pod_that_must_go(box, daemon_set):
     machine, _ = machines = box.add_group(size=2)
-    box.add_policy(drain={"preDrainDelaySeconds": 60})
-    spread(box, machines), box.add_service("web", WEB, **LOCAL), box.add_budget("web", WEB, max_unavailable=allowed)
+    box.add_daemon_set("web") if daemon_set else spread(box, machines)
+    box.add_service("web", WEB, **LOCAL), box.add_budget("web", WEB, min_available=2)
     box.add_pods(machine.name, name="api"), box.add_budget("api", {"app": "api"}, min_available=1)
     box.add_service("api", {"app": "api"}, type="LoadBalancer")
 
     box.invoke(box.cloud.scale_in(machine.id), **briefly(box))
 
-    assert (excluded(box, machine), evicted(box)) == (bool(allowed), [])
+    assert (excluded(box, machine), evicted(box)) == (daemon_set, [])
 
 
 @pytest.mark.parametrize("delay", [0, 1])
@@ -48,16 +48,17 @@ def test_a_node_stays_in_the_balancer_while_a_budget_holds_the_only_pods_of_a_lo
     assert (worker.result()["outcome"], excluded(box, machine)) == ("drained", True)
 
 
-def test_a_node_that_is_only_cordoned_stays_in_the_balancer_until_a_pod_has_moved(box):
+def test_a_node_that_is_only_cordoned_stays_in_the_balancer_until_its_pods_have_moved(box):
     machine, _ = box.add_group(size=2)
     box.add_policy(events={"rebalanceRecommendation": "Cordon"})
-    first, _ = box.add_deployment("web", 2, on=machine.name)
+    old = box.add_deployment("web", 2, on=machine.name)
     box.add_service("web", WEB, **LOCAL)
     box.invoke(box.cloud.rebalance(machine.id), **briefly(box)), box.sweep(**briefly(box))
     assert (cordoned(box, machine), excluded(box, machine)) == (True, False)
 
-    box.kube.delete(f"{PODS}/{first}")
-    box.until(lambda: len(set(ready_pods(box)) - {first}) == 2)
+    for pod in old:
+        box.kube.delete(f"{PODS}/{pod}")
+    box.until(lambda: len(set(ready_pods(box)) - set(old)) == 2)
     box.sweep(**briefly(box))
 
     assert (excluded(box, machine), evicted(box), box.sweep()) == (True, [], [])

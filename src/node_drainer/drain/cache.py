@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from node_drainer.drain.account_cache import AccountCache
-from node_drainer.drain.informer import Informer, Watches, side_by_side
+from node_drainer.drain.informer import Informer, Watches, each_success
 from node_drainer.kube import decode, sources
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source
@@ -168,7 +168,7 @@ class NodeCache:
             self._try(
                 Read.NAMESPACES,
                 snapshot,
-                lambda: self._namespaces.update(side_by_side(self._kube.labels_of, missing)),
+                lambda: self._namespaces.update(each_success(self._kube.labels_of, missing)),
             )
             error = self._unread.get(Read.NAMESPACES)
             if isinstance(error, Unavailable) and not causes.near(snapshot.deadlines.hard, snapshot.now):
@@ -179,7 +179,8 @@ class NodeCache:
         namespaces = {(verdict.pod.namespace, "", "") for verdict in snapshot.must_go}
         self._list(Read.BUDGETS, snapshot, namespaces, sources.budgets)
         drain = self.policy.spec.drain
-        if drain.surge_seconds or (drain.exclude_from_load_balancers and (snapshot.must_go or pending)):
+        rollouts = any(verdict.pod.of_rollout for verdict in snapshot.must_go)
+        if drain.surge_seconds or rollouts or (drain.exclude_from_load_balancers and (snapshot.must_go or pending)):
             hosts = {(pod.namespace, "", "") for pod in snapshot.pods if pod.serving and pod.labels}
             self._list(Read.SERVICES, snapshot, hosts, sources.services)
 
@@ -193,7 +194,7 @@ class NodeCache:
                 self._try(
                     Read.WORKLOADS,
                     snapshot,
-                    lambda: self._workloads.update(side_by_side(self._kube.workload, missing)),
+                    lambda: self._workloads.update(each_success(self._kube.workload, missing)),
                 )
             if missing or peers.short_of_time(snapshot):
                 self._list(
@@ -218,7 +219,7 @@ class NodeCache:
             self._try(
                 Read.CLAIMS,
                 snapshot,
-                lambda: self._volume_of.update(side_by_side(lambda claim: self._kube.volume_of(*claim), claims)),
+                lambda: self._volume_of.update(each_success(lambda claim: self._kube.volume_of(*claim), claims)),
             )
         if account and gates.awaits_replacement(snapshot):
             self._try(Read.GROUP, snapshot, lambda: account.read_group(now))

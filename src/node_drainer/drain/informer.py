@@ -16,10 +16,18 @@ _MOST_WATCHES = 12
 
 
 def side_by_side(read: Callable[[T], R], wanted: Iterable[T]) -> dict[T, R]:
+    return dict(each_success(read, wanted))
+
+
+def each_success(read: Callable[[T], R], wanted: Iterable[T]) -> Iterator[tuple[T, R]]:
+    """Reads side by side, and raises a failure only after giving every success. A retry then has less to ask for."""
     if len(keys := list(wanted)) < 2:
-        return {key: read(key) for key in keys}
+        yield from ((key, read(key)) for key in keys)
+        return
     with ThreadPoolExecutor(8) as pool:
-        return dict(zip(keys, pool.map(read, keys), strict=True))
+        reads = {key: pool.submit(read, key) for key in keys}
+    for key, done in sorted(reads.items(), key=lambda pair: pair[1].exception() is not None):
+        yield key, done.result()
 
 
 class Watches:
@@ -57,7 +65,7 @@ class Informer:
     def load(self, sources: Iterable[Source], not_before: int | None = None) -> None:
         """Lists the sources that have not been listed yet."""
         read = partial(listed, self._api, not_before=not_before)
-        for found in side_by_side(read, set(sources) - self.versions.keys()).values():
+        for _, found in each_success(read, set(sources) - self.versions.keys()):
             self.apply(found)
 
     def apply(self, news: Listed | Changed) -> None:

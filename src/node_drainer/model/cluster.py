@@ -190,6 +190,10 @@ class Pod:
         return self.ready and not self.deletion_at
 
     @property
+    def of_rollout(self) -> bool:
+        return str(self.workload).startswith("Rollout ")
+
+    @property
     def released(self) -> bool:
         """Whether a surge has taken it from its ReplicaSet."""
         return self.surge is not None and names.TEMPLATE_HASH not in self.labels

@@ -36,6 +36,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             # A surge removes no pod, and its replacement needs all the time that a hard deadline leaves.
             if causes.near(snapshot.deadlines.hard, snapshot.now) and (surging := surge.hold(holds, pod)):
                 requests.removals += filter(None, surging[1:])
+                requests.wakes.append(surging[0].until)
             requests.waiting(pod, f"wave {min(verdict.order for verdict in wave)}")
         elif blocker := holds.while_unread(pod):
             requests.blockers.append(blocker)

@@ -98,8 +98,7 @@ class Holds:
 
     def has_ready_sibling(self, pod: Pod) -> bool:
         """A Rollout's preview pods are behind a Service of their own, so they are no cover for its active ones."""
-        rollout = str(pod.workload).startswith("Rollout ")
-        services = [service for service in self.snapshot.services or () if service.selects(pod)] if rollout else []
+        services = [each for each in self.snapshot.services or () if each.selects(pod)] if pod.of_rollout else []
         alike = (other for other in self.siblings(pod) if all(service.selects(other) for service in services))
         return any(self._outlasts(other, pod) for other in alike)
 

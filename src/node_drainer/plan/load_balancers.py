@@ -12,10 +12,9 @@ from node_drainer.model import names
 from node_drainer.model.clock import stamp
 from node_drainer.model.cluster import Node, Pod, Service
 from node_drainer.model.outcome import Blocker, Outcome, Reason
-from node_drainer.plan import causes, node_changes, peers, waves
+from node_drainer.plan import causes, node_changes, peers
 from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.snapshot import Read, Snapshot
-from node_drainer.policy.deletion_hooks import hook_name
 from node_drainer.policy.drain_policy import Policy
 
 
@@ -37,27 +36,22 @@ def pods_needed(snapshot: Snapshot) -> set[tuple[str, str, str]]:
 
 
 def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: False) -> Node:
-    """The Node with the label, if each Local Service here is served elsewhere or its last pod here is `due` to go."""
+    """The Node with the label, if the pods here of each Local Service are `due` to go.
+
+    For pods that the drain leaves alone, such as a DaemonSet's, it is enough that the Service is served elsewhere.
+    """
     if not label_is_pending(node := snapshot.node, snapshot.policy):
         return node
     if snapshot.unavailable(Read.SERVICES) and not all(map(due, snapshot.pods)):
         return node
     for service, here in local_services(snapshot):
         served = any(service.selects(other) and peers.stays_longer(snapshot, other) for other in snapshot.elsewhere)
-        if not (all(map(due, here)) or (served and not _stay_long(snapshot, here))):
+        # A pod that must go can be held for longer than those elsewhere last, and is then the only one left.
+        stays = all(each.pod not in here for each in snapshot.must_go)
+        if not (all(map(due, here)) or (served and stays)):
             return node
     record = replace(snapshot.record, excluded_at=snapshot.now)
     return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
-
-
-def _stay_long(snapshot: Snapshot, pods: list[Pod]) -> bool:
-    """Whether one of them must go but cannot yet. It may then outlast the pods elsewhere, and be the only one left."""
-    hooked = any(hook_name("preDrain", key) for key in snapshot.node.annotations)
-    next_up = {each.pod.uid for each in waves.current(snapshot)[0] if each.behavior == "Evict" and not hooked}
-    return any(
-        pod.uid not in next_up or any(budget.allowed <= 0 for budget in snapshot.budgets.get(pod.uid, ()))
-        for pod in (each.pod for each in snapshot.must_go if each.pod in pods)
-    )
 
 
 def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:

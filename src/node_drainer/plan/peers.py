@@ -10,6 +10,7 @@ from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node, Pod
 from node_drainer.plan import causes
+from node_drainer.plan.deadlines import Deadlines, latest_start
 from node_drainer.plan.phase import Phase, in_progress, phase_of
 from node_drainer.plan.snapshot import Snapshot
 
@@ -50,7 +51,8 @@ def may_go_unasked(snapshot: Snapshot, other: Pod) -> bool:
     just_ready = ready_at and max(peer.record.started_at, now - _IN_FLIGHT) < ready_at
     # If AWS takes both nodes, we go first as long as that leaves a replacement more time than going second would.
     theirs, ours = causes.hard_deadline(peer, now), snapshot.deadlines.hard
-    first_is_better = theirs and ours and ours - theirs <= max(seconds(10), theirs - _IN_FLIGHT - now)
+    goes_at = latest_start(Deadlines(theirs), snapshot.policy, other)
+    first_is_better = theirs and ours and goes_at and ours - theirs <= max(seconds(10), goes_at - now)
     taken_sooner = causes.near(theirs, now) and not first_is_better
     return bool(just_ready or taken_sooner or peer.record.forced_at)
 

@@ -1,0 +1,80 @@
+"""A Service with externalTrafficPolicy: Local stays reachable through its load balancer."""
+
+import pytest
+
+from tests.histories.cluster import Workload
+from tests.histories.test_gaps import gap, throttle
+
+
+def local_service(h):
+    spec = {"type": "LoadBalancer", "externalTrafficPolicy": "Local", "selector": {"app": "web"}}
+    h.cluster.store.put("services", {"metadata": {"name": "web", "namespace": "shop"}, "spec": spec})
+
+
+@pytest.mark.parametrize("delay", [0, 15])
+def test_a_budget_does_not_let_the_last_reachable_pod_of_a_local_service_go(history, delay):
+    web = Workload("web", "ab", budget=("minAvailable", 1), critical=True, starts=20)
+    h = history(
+        web, Workload("slow", "a", "Pod", grace=60, exits=60), policy={"drain": {"preDrainDelaySeconds": delay}}
+    )
+    local_service(h)
+    h.scale_in("a"), h.wait(2), h.scale_in("b")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+
+
+def test_the_last_pod_of_a_local_service_keeps_its_delay_across_shifts(history):
+    h = history(Workload("web", "a"), policy={"drain": {"preDrainDelaySeconds": 70}})
+    local_service(h)
+    h.scale_in("a"), h.wait(130)
+    assert h.evicted() == []
+
+    h.wait(80)
+
+    assert len(h.evicted()) == 1
+
+
+def test_one_throttled_read_does_not_let_a_budget_take_the_last_reachable_pod_of_a_local_service(history):
+    web = Workload("web", "ab", budget=("minAvailable", 1), critical=True, starts=20, local=True)
+    h = history(web, Workload("slow", "a", "Pod", grace=60, exits=60))
+    h.scale_in("a"), h.wait(2)
+    throttle(h, "services", 2), h.scale_in("b")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+
+
+@pytest.mark.parametrize("cause", ["scale_in", "spot_warning"])
+def test_a_local_service_stays_reachable_when_the_node_that_we_relied_on_goes_first(history, cause):
+    web = Workload("web", "ab", critical=True, starts=30, local=True)
+    h = history(web, Workload("job", "a", "Job", label="wait"))
+    h.scale_in("a"), h.wait(10), getattr(h, cause)("b")
+
+    assert gap(h, 400, behind_balancer=True) == 0
+
+
+def test_a_local_service_stays_reachable_on_a_node_that_waits_for_capacity(history):
+    policy = {"drain": {"waitForReplacement": {"timeoutSeconds": 300}}}
+    h = history(Workload("web", "ab", starts=30, local=True), policy=policy)
+    h.launches("fail")
+    h.replace("a"), h.wait(10), h.spot_warning("b")
+
+    assert gap(h, 400, behind_balancer=True) == 0
+
+
+def test_a_local_service_stays_reachable_on_a_node_that_is_only_cordoned(history):
+    policy = {"events": {"rebalanceRecommendation": "Cordon"}}
+    h = history(Workload("web", "ab", starts=30, local=True), policy=policy)
+    h.rebalance("a"), h.wait(70)
+    assert (h.cordoned(), h.evicted()) == ("a", [])
+
+    h.scale_in("b")
+
+    assert gap(h, 400, behind_balancer=True) == 0
+
+
+def test_a_local_service_stays_reachable_on_a_node_whose_evictions_are_refused(history):
+    h = history(Workload("web", "ab", starts=30, local=True))
+    h.webhook("evictions", "refuses")
+    h.scale_in("a"), h.wait(10), h.spot_warning("b")
+
+    assert gap(h, 200, behind_balancer=True) == 0

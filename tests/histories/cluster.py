@@ -58,6 +58,7 @@ class Pod:
     phase: str = "Pending"
     ready: bool = False
     starting: bool = False
+    succeeded: float | None = None
     deleted: float | None = None
     grace: int = 0
     exited: bool = False

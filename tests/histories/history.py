@@ -263,7 +263,7 @@ class History:
             if "finalizers" in pod.meta:
                 self.cluster.update(pod, meta={key: value for key, value in pod.meta.items() if key != "finalizers"})
             if pod.active and pod.workload.kind == "Job":
-                self.cluster.update(pod, phase="Succeeded", ready=False)
+                self.cluster.update(pod, phase="Succeeded", ready=False, succeeded=loop.now)
             elif pod.active and self.judge.waits_for(pod) and "out" in self.judge.facts(name):
                 self.cluster.take(pod, 1)
             elif pod.deleted is not None:

@@ -537,7 +537,7 @@ class Judge:
         return {self._behavior(pod, drain) for drain in ([self._drain, _DEFAULTS] if doubt else [self._drain])}
 
     def _stays(self, pod, call):
-        finished_just_now = pod.phase == "Succeeded" and call.disturbed is not None
+        finished_just_now = pod.succeeded is not None and pod.succeeded >= loop.now - call.slack
         return self._behaviors(pod, call) == {"Skip"} and not finished_just_now
 
     def waits_for(self, pod, call=None):

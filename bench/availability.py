@@ -45,23 +45,34 @@ def no_room(rig):
 
 
 def deployments(rig):
-    def protected(machine):
-        return protections.require_protected(rig.terminate(function, machine)).seconds
+    return _beside_bare_evictions(rig, protected=False)
 
-    function, apps = protections.warm(rig), _apps(rig.size(110, 20), 2)
+
+def all_gates(rig):
+    return _beside_bare_evictions(rig, protected=True)
+
+
+def _beside_bare_evictions(rig, *, protected):
+    def terminate(machine):
+        reply = rig.terminate(function, machine)
+        return (protections.require_protected(reply) if protected else reply).seconds
+
+    function, apps = protections.warm(rig) if protected else rig.fleet(1)[0], _apps(rig.size(110, 20), 2)
     ours, theirs = [], []
-    sides = [(ours, protected), (theirs, lambda machine: bare_evictions(rig, machine))]
+    sides = [(ours, terminate), (theirs, lambda machine: bare_evictions(rig, machine))]
     # This one is bound by CPU, so the twins take turns.
     for turn in range(rig.repeat):
         for results, drain in reversed(sides) if turn % 2 else sides:
             rig.reset()
             rig.box.kubelet.start_delay = 0
             twin = Twin(rig.box, "apps", apps, nodes=2)
-            protections.protect(rig.box, twin.machines[1], apps, "apps")
+            if protected:
+                protections.protect(rig.box, twin.machines[1], apps, "apps")
             rig.box.kubelet.start_delay = 1
             with twin.ready_pods:
                 results.append(_result(twin, drain(twin.machines[0])))
-    work, seconds = f"{len(apps)} Deployments with a Ready pod elsewhere", (_seconds(ours), _seconds(theirs))
+    work = f"{len(apps)} Deployments{', every protection on' if protected else ' with a Ready pod elsewhere'}"
+    seconds = _seconds(ours), _seconds(theirs)
     yield Row(f"{work}: time", "s", seconds[0], "at most 1.15 times", ratio(*seconds) <= 1.15, BARE, seconds[1])
     yield _no_outage(work, ours, theirs, BARE)
 

@@ -14,6 +14,7 @@ AVAILABILITY = _named(
     availability.spot,
     availability.no_room,
     availability.deployments,
+    availability.all_gates,
 )
 SCENARIOS = AVAILABILITY | _named(
     twins.pods,

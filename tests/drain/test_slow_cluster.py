@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from tests.clock import FakeClock, briefly
+from tests.serving.support import ready_pods, spread
 from tests.support import (
     answers,
     conditions,
@@ -53,6 +54,17 @@ def test_forty_pods_under_an_open_budget_pass_a_slow_webhook_before_last_call(bo
     result = box.invoke(box.cloud.spot_warning(machine.id, age=65))
 
     assert (result["outcome"], len(evicted(box)), deleted(box)) == ("drained", 40, [])
+
+
+def test_a_node_is_drained_when_every_list_of_pods_takes_six_seconds(box):
+    machine, _ = machines = box.add_group(size=2)
+    spread(box, machines)
+    box.kubelet.start_delay = 600
+    box.front.lag_lists("pods", 6)
+
+    result = box.invoke(box.cloud.scale_in(machine.id))
+
+    assert (result["outcome"], answers(box), len(ready_pods(box))) == ("drained", ["CONTINUE"], 1)
 
 
 def test_an_eviction_is_not_sent_again_before_the_retry_after_of_a_429(box):

@@ -7,6 +7,7 @@ import pytest
 from node_drainer.drain import eviction_queue
 from node_drainer.model.removal import Reply
 from tests.clock import briefly
+from tests.serving.support import spread
 from tests.support import evicted, removals, stuck_pod
 
 TEAMS = [f"team-{number}" for number in range(21)]
@@ -57,3 +58,16 @@ def test_the_other_draining_nodes_come_from_the_servers_cache_unless_a_pod_may_b
 
     lists = [r for r in box.front.requests if "/nodes?" in r.path and "labelSelector" in r.path and not r.watch]
     assert {(request.status, "NotOlderThan" in request.path) for request in lists} == {(200, cached)}
+
+
+def test_a_drain_does_not_download_the_status_of_the_other_draining_nodes(box):
+    machine, _ = machines = box.add_group(size=2)
+    spread(box, machines)
+    [peer] = box.add_group("others")
+    box.invoke(box.cloud.spot_warning(peer.id))
+    images = [{"names": [f"registry.example.com/{number}/{'x' * 2000}"]} for number in range(50)]
+    box.kube.patch(f"/api/v1/nodes/{peer.name}/status", {"status": {"images": images}})
+
+    assert box.invoke(box.cloud.scale_in(machine.id))["outcome"] == "drained"
+    assert any("/nodes?" in request.path and "labelSelector" in request.path for request in box.front.requests)
+    assert max(request.size for request in box.front.requests) < 50_000

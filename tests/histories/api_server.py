@@ -41,9 +41,18 @@ class Reply:
 
     def __init__(self, status, data, headers=None, watch=None):
         self.status, self.data, self.headers, self._watch = status, data, headers or {}, watch
+        self.metadata_only = False
 
     def stream(self, *_):
-        return map(ApiServer.shown, self._watch) if self._watch else [self.data]
+        return map(self.as_asked, self._watch) if self._watch else [self.data]
+
+    def as_asked(self, text):
+        if self.metadata_only and text:
+            whole = from_json(text)
+            for each in whole.get("items", [whole.get("object", {})]):
+                each.pop("spec", None), each.pop("status", None)
+            text = to_json(whole) + b"\n"
+        return ApiServer.shown(text)
 
     def close(self, *_):
         if self._watch:
@@ -88,6 +97,7 @@ class ApiServer:
                 self._reach(call, service, timeout, (method, route.resource, route.key))
                 self._admit(call, method, route, pod, timeout)
                 reply = self._serve(call, method, route, body, (headers or {}).get("Content-Type", ""))
+                reply.metadata_only = "as=PartialObjectMetadata" in (headers or {}).get("Accept", "")
                 outcome = reply.status
             except Status as status:
                 reply = Reply(status.code, to_json(status.body), status.headers)
@@ -97,7 +107,7 @@ class ApiServer:
                 call.trace(f"{method} {unquote(url)} {_brief(body)}-> {outcome}")
         if writes and reply.status < 300 and call.loses_reply("cluster"):
             raise ProtocolError("the connection was reset")
-        reply.data = self.shown(reply.data)
+        reply.data = reply.as_asked(reply.data)
         return reply
 
     def end_watches(self, last_line=None):

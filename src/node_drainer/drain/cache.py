@@ -8,6 +8,7 @@ from functools import partial
 from node_drainer.drain.account_cache import AccountCache
 from node_drainer.drain.informer import Informer, Watches, each_success
 from node_drainer.kube import decode, sources
+from node_drainer.kube.api import SLOW_LIST_TIMEOUT, TIMEOUT
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source
 from node_drainer.model.clock import seconds
@@ -250,6 +251,10 @@ class NodeCache:
         return bool(new)
 
     def _try(self, what: Read, snapshot: Snapshot, read: Callable[[], None]) -> None:
+        """The drain can go on without any of these reads, so none gets more time at the cost of last call."""
+        last_call = snapshot.deadlines.last_call
+        hurried = last_call and snapshot.now + seconds(2 * SLOW_LIST_TIMEOUT) >= last_call
+        self._informer.longest = TIMEOUT if hurried else SLOW_LIST_TIMEOUT
         try:
             if what not in self._unread:
                 read()

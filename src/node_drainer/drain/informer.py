@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from node_drainer.kube.api import Api, Json
+from node_drainer.kube.api import SLOW_LIST_TIMEOUT, Api, Json
 from node_drainer.kube.watch import Changed, Listed, Source, listed
 
 T = TypeVar("T")
@@ -61,10 +61,12 @@ class Informer:
         self._items: dict[Source, dict[str, Any]] = {}
         self.versions: dict[Source, str] = {}
         """The resourceVersion of each source that has been listed."""
+        self.longest: float = SLOW_LIST_TIMEOUT
+        """The seconds that a list may take while the API server is slow."""
 
     def load(self, sources: Iterable[Source], not_before: int | None = None) -> None:
         """Lists the sources that have not been listed yet."""
-        read = partial(listed, self._api, not_before=not_before)
+        read = partial(listed, self._api, not_before=not_before, longest=self.longest)
         for _, found in each_success(read, set(sources) - self.versions.keys()):
             self.apply(found)
 

@@ -4,6 +4,7 @@ import json
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -27,11 +28,17 @@ from node_drainer.model.errors import (
 Json = dict[str, Any]
 CONNECTIONS = 256
 TIMEOUT = 5
+# A busy server can need longer for a list. To hang up and ask again would only add to its load, and might never end.
+SLOW_LIST_TIMEOUT = 15
+_SLOW_FOR = 120
 # An admission webhook may take 30 s, and a client that hangs up cancels its write.
 WRITE_TIMEOUT = 35
+JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE = 200
 # A 401 can also be a bad moment of the cluster's authenticator. Each try signs a new token.
 _ON_401 = Retrying(
@@ -100,11 +107,10 @@ class Api:
         self._connect = connect
         self._client: Client | None = None
         self._read_only = read_only
+        self._slow_until = 0.0
 
-    def send(
-        self, method: str, path: str, body: object = None, kind: str = "application/json", timeout: float = TIMEOUT
-    ) -> Response:
-        """The reply, whatever its status."""
+    def send(self, method: str, path: str, body: object = None, kind: str = JSON, timeout: float = TIMEOUT) -> Response:
+        """The reply, whatever its status. `kind` is the media type of the body, or of the reply to a GET."""
         response = self._exchange(method, path, body, kind, timeout)
         return _ON_401.copy()(self._exchange, method, path, body, kind, timeout) if response.status == 401 else response
 
@@ -118,18 +124,24 @@ class Api:
             text = data[:200].decode(errors="replace")
             return Response(max(reply.status, 400), {"message": text}, _retry_after(reply))
 
-    def call(
-        self, method: str, path: str, body: object = None, kind: str = "application/json", timeout: float = TIMEOUT
-    ) -> Json:
+    def call(self, method: str, path: str, body: object = None, kind: str = JSON, timeout: float = TIMEOUT) -> Json:
         response = self.send(method, path, body, kind, timeout)
         if response.status >= 400:
             raise failure(f"{method} {path.partition('?')[0]}", response)
         return response.body
 
-    def pages(self, path: str, **query: str) -> Iterator[Json]:
-        """A list, a page at a time, so that a large cluster never sits in memory whole."""
+    def pages(self, path: str, kind: str = JSON, longest: float = SLOW_LIST_TIMEOUT, /, **query: str) -> Iterator[Json]:
+        """A list, a page at a time, so that a large cluster never sits in memory whole.
+
+        For two minutes after any page has outlasted the usual timeout, each may take `longest` seconds.
+        """
         while True:
-            page = self.call("GET", f"{path}?{urlencode({'limit': _PAGE, **query})}")
+            timeout = longest if (began := monotonic()) < self._slow_until else TIMEOUT
+            try:
+                page = self.call("GET", f"{path}?{urlencode({'limit': _PAGE, **query})}", kind=kind, timeout=timeout)
+            finally:
+                if monotonic() >= began + TIMEOUT:
+                    self._slow_until = monotonic() + _SLOW_FOR
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -139,12 +151,12 @@ class Api:
         return (item for page in self.pages(path, **query) for item in page.get("items") or ())
 
     def open(
-        self, method: str, path: str, body: object = None, kind: str = "application/json", timeout: float = TIMEOUT
+        self, method: str, path: str, body: object = None, kind: str = JSON, timeout: float = TIMEOUT
     ) -> BaseHTTPResponse:
         if self._read_only and method != "GET" and "accessreviews" not in path:
             raise Refused(f"{method} {path} is a write, and this is a dry run")
         client = self._client = self._client or self._connect()
-        headers = {"Content-Type": kind, "Accept": "application/json", "User-Agent": names.SOURCE}
+        headers = {"Content-Type": kind, "Accept": kind if method == "GET" else JSON, "User-Agent": names.SOURCE}
         headers |= client.credentials()
         try:
             reply = client.pool.request(
@@ -163,9 +175,11 @@ class Api:
             self._client = None
         return reply
 
-    def stream(self, path: str, timeout: float, opened: Callable[[BaseHTTPResponse], None]) -> Iterator[Json]:
+    def stream(
+        self, path: str, kind: str, timeout: float, opened: Callable[[BaseHTTPResponse], None]
+    ) -> Iterator[Json]:
         """The lines of a watch. `opened` gets the reply, so that another thread can shut it."""
-        with _network(), self.open("GET", path, timeout=timeout) as reply:
+        with _network(), self.open("GET", path, kind=kind, timeout=timeout) as reply:
             opened(reply)
             if reply.status >= 400:
                 raise failure(f"watching {path.partition('?')[0]}", Response(reply.status, {}, _retry_after(reply)))

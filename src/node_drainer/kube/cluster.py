@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from node_drainer.kube import decode, patch, pause
-from node_drainer.kube.api import JSON_PATCH, STRATEGIC_PATCH, TIMEOUT, WRITE_TIMEOUT, Api, Json, failure
+from node_drainer.kube.api import JSON, JSON_PATCH, STRATEGIC_PATCH, TIMEOUT, WRITE_TIMEOUT, Api, Json, failure
 from node_drainer.model import names
 from node_drainer.model.clock import stamp
 from node_drainer.model.cluster import Budget, Condition, DaemonSet, Node, Pod, Workload
@@ -71,7 +71,7 @@ class Kube:
         """Never fails, since a drain must go on: a failure is kept as the policies' `load_error`."""
         found, load_error, pauses, version = [], None, tuple[Pause, ...](), None
         try:
-            pages = list(self.api.pages(f"{OURS}/drainpolicies"))
+            pages = list(self.api.pages(f"{OURS}/drainpolicies", JSON, TIMEOUT))
             version = pages[-1]["metadata"].get("resourceVersion")
             for raw in (raw for page in pages for raw in page.get("items") or ()):
                 if (name := raw["metadata"]["name"]) == names.PAUSE_POLICY:

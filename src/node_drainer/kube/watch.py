@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from urllib3 import BaseHTTPResponse
 
-from node_drainer.kube.api import TIMEOUT, Api, Json
+from node_drainer.kube.api import JSON, METADATA, METADATA_LIST, SLOW_LIST_TIMEOUT, TIMEOUT, Api, Json
 from node_drainer.model.errors import DrainerError, Unavailable
 
 # A connection can die in silence. Asking the server to end each watch bounds how long that goes unseen.
@@ -27,6 +27,7 @@ class Source:
     namespace: str = ""
     field: str = ""
     label: str = ""
+    metadata_only: bool = False
     shared_by: frozenset[str] = frozenset()
     """The namespaces for which this one watch across the cluster stands. Its news names each one's own source."""
 
@@ -61,12 +62,13 @@ class Changed:
     version: str
 
 
-def listed(api: Api, source: Source, not_before: int | None = None) -> Listed:
+def listed(api: Api, source: Source, not_before: int | None = None, longest: float = SLOW_LIST_TIMEOUT) -> Listed:
     """With `not_before`, a resourceVersion, the server answers from its cache once that has come so far."""
     items: list[Any] = []
     # Before Kubernetes 1.34, a list in pages can go to etcd whatever its version.
     cached = {"resourceVersion": str(not_before), "resourceVersionMatch": "NotOlderThan", "limit": "0"}
-    for page in api.pages(source.path, **source.query, **cached if not_before else {}):
+    kind = METADATA_LIST if source.metadata_only else JSON
+    for page in api.pages(source.path, kind, longest, **source.query, **cached if not_before else {}):
         items += map(source.decode, page.get("items") or ())
     return Listed(source, tuple(items), page["metadata"]["resourceVersion"])
 
@@ -122,7 +124,8 @@ class Watcher:
 
         query = {"watch": 1, **source.query, "resourceVersion": since}
         query |= {"timeoutSeconds": WATCH_SECONDS, "allowWatchBookmarks": "true"}
-        for event in self._api.stream(f"{source.path}?{urlencode(query)}", WATCH_SECONDS + TIMEOUT, opened):
+        kind = METADATA if source.metadata_only else JSON
+        for event in self._api.stream(f"{source.path}?{urlencode(query)}", kind, WATCH_SECONDS + TIMEOUT, opened):
             if event["type"] == "ERROR":
                 return None
             meta = event["object"]["metadata"]

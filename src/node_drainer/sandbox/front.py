@@ -34,6 +34,8 @@ class Request:
     body: Any
     status: int | None = None
     time: float = field(default_factory=time.monotonic)
+    size: int = 0
+    """The bytes of its reply, unless it is a watch."""
 
     @property
     def write(self) -> bool:
@@ -70,6 +72,7 @@ class _Upstream(HTTPSConnection):
 class Front(Server):
     def __init__(self, stack: ExitStack, plane: ControlPlane, tokens: Tokens, publish: Callable[[], None]) -> None:
         self.requests: list[Request] = []
+        self._list_lags: dict[str, float] = {}
         self.intercept: Callable[[Request, When], bool] | None = None
         self._plane, self._tokens, self._publish = plane, tokens, publish
         self._lock = threading.Lock()
@@ -118,6 +121,10 @@ class Front(Server):
         """Carry the request out, and drop its reply."""
         self._faults.append(_Fault(method, path_regex, times, None))
 
+    def lag_lists(self, resource: str, seconds: float) -> None:
+        """Take so long over each list of `resource`, as a busy API server does."""
+        self._list_lags[resource] = seconds
+
     def drop_watches(self) -> None:
         for response in self._watches.copy().values():
             interrupt(response)
@@ -136,7 +143,7 @@ class Front(Server):
         return len(proxies)
 
     def heal(self) -> None:
-        self._faults, self._away = [], False
+        self._faults, self._list_lags, self._away = [], {}, False
         self._flowing.set()
 
     def rotate_ca(self, *, legacy: bool = False) -> None:
@@ -224,6 +231,8 @@ class _Proxy(Handler):
             return False
         if front._away or front._dropped(request, "before"):
             return False
+        if self.command == "GET" and not request.watch:
+            time.sleep(front._list_lags.get(self.path.partition("?")[0].rpartition("/")[2], 0))
         fault = front._fault(request)
         if fault and fault.reply:
             request.status, failure = fault.reply
@@ -241,6 +250,7 @@ class _Proxy(Handler):
                 with response:
                     return not fault and self._stream(response)
             data = response.data
+            request.size = len(data)
             kept = {k: v for k, v in response.headers.items() if k in ("Content-Type", "Retry-After")}
         if front._dropped(request, "after") or (fault and response):
             return False

@@ -106,6 +106,8 @@ class _Forks:
         stack.enter_context(self._process)
         stack.callback(self._kill)
         cloud.rate_limits.pop(DESCRIBE)
+        # botocore builds all of EC2's shapes at its first error. In Lambda each function would do so on its own CPU.
+        cloud.fail("DescribeInstances", "RequestLimitExceeded", times=1)
         self._send(cloud.spot_warning(warm_up.id, status_code=None))
         require((outcome := self.reply()) in ("drained", "planned"), f"the first drain failed: {outcome}")
         self._send([cloud.spot_warning(cloud.add_instance().id, status_code=None)] * len(machines))

@@ -86,8 +86,9 @@ def other_budgets(rig):
             time.sleep(0.2)
             opened = time.time()
             _side_by_side(box.kube.delete, budgets)
-        # How many passes the budgets' opening takes, and so how many writes, is a matter of timing.
-        requests = [r for r in seen.kube if r.began < opened or not r.what.startswith("patch nodes")]
+        # How many passes the refusals and the budgets' opening take, and so how many writes, is a matter of timing.
+        requests = [r for r in seen.kube if r.what != "patch nodes/status"]
+        requests = [r for r in requests if r.began < opened or r.what != "patch nodes"]
         return Counter(request.what for request in requests), replies[0].peak
 
     def measure(built):

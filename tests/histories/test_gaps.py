@@ -202,3 +202,11 @@ def test_budgets_in_many_namespaces_are_followed_through_an_expired_watch(histor
 
     assert (len(h.evicted()), h.deleted()) == (45, [])
     assert {h.judge.fewest_ready[app.name] for app in apps} == {2}
+
+
+@pytest.mark.parametrize("grace", [10, 5])
+def test_the_first_spot_node_goes_second_if_last_call_would_leave_it_too_little_time(history, grace):
+    h = history(Workload("web", "ab", starts=45, grace=grace), policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.scale_in("a"), h.wait(1), h.spot_warning("b"), h.wait(51), h.spot_warning("a")
+
+    assert gap(h, 150) == 0

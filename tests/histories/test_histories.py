@@ -12,9 +12,10 @@ FLOORS = {
     **dict.fromkeys(["deleted: Force", "deleted: operator", "ABANDON", "hook expired", "reclaimed", "throttled"], 3),
     **dict.fromkeys(["webhook down", "webhook refuses", "cycle: Succeeded", "cycle: Failed", "cycle: Restored"], 3),
     **dict.fromkeys(["LastReadyPod", "surged", "seen in Pending", "seen in EnteringStandby"], 20),
-    **dict.fromkeys(["deleted: Auto", "seen in Terminating", "excluded with a Local pod", "Paused"], 8),
+    **dict.fromkeys(["deleted: Auto", "seen in Terminating", "Paused"], 8),
     **dict.fromkeys(["ReplacementPending", "LoadBalancerDraining", "given back", "reclaimed with no event"], 4),
     **dict.fromkeys(["rollout during a surge", "deleted during a surge", "retired with no event"], 2),
+    "excluded with a Local pod": 2,
     **dict.fromkeys(["last Ready pod went: keepServingSeconds", "last Ready pod went: the surge's timeout"], 1),
     **dict.fromkeys(["cycle: LeftInStandby", "forced by its rule"], 1),
 }

@@ -78,3 +78,38 @@ def test_a_local_service_stays_reachable_on_a_node_whose_evictions_are_refused(h
     h.scale_in("a"), h.wait(10), h.spot_warning("b")
 
     assert gap(h, 200, behind_balancer=True) == 0
+
+
+@pytest.mark.parametrize("delay", [15, 60])
+def test_a_node_goes_back_into_its_balancer_when_the_other_gets_a_spot_warning_during_the_delay(history, delay):
+    h = history(Workload("web", "ab", starts=30, local=True), policy={"drain": {"preDrainDelaySeconds": delay}})
+    h.scale_in("a"), h.wait(delay + 5), h.spot_warning("b")
+
+    assert gap(h, 300, behind_balancer=True) == 0
+
+
+def test_one_throttled_list_of_budgets_does_not_cut_off_a_pod_that_its_budget_keeps(history):
+    web = Workload("web", "a", "StatefulSet", budget=("minAvailable", 1), local=True)
+    h = history(web, policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.scale_in("a"), h.wait(87)
+    throttled = throttle(h, "poddisruptionbudgets", 4)  # The next shift's first list.
+
+    assert (gap(h, 600, behind_balancer=True), h.evicted(), bool(throttled)) == (0, [], True)
+
+
+def test_a_pod_whose_eviction_a_webhook_refuses_is_cut_off_for_one_delay_only(history):
+    h = history(Workload("web", "a", "StatefulSet", local=True), policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.webhook("evictions", "refuses")
+    h.scale_in("a")
+
+    assert (gap(h, 600, behind_balancer=True), h.evicted()) == (15, [])
+
+
+def test_a_pause_during_the_delay_puts_the_node_back_into_its_balancer(history):
+    h = history(Workload("web", "a", "StatefulSet", local=True), policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.scale_in("a"), h.wait(20)
+    assert gap(h, 1, behind_balancer=True) == 1
+
+    h.pause(), h.wait(2)
+
+    assert (gap(h, 200, behind_balancer=True), h.evicted()) == (0, [])

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from time import monotonic
 
 from node_drainer.drain.account_cache import AccountCache
 from node_drainer.drain.informer import Informer, Watches, each_success
 from node_drainer.kube import decode, sources
-from node_drainer.kube.api import SLOW_LIST_TIMEOUT, TIMEOUT
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source
 from node_drainer.model.clock import seconds
@@ -24,6 +24,8 @@ from node_drainer.telemetry import log
 
 # For what no watch tells us: etcd's members, and what could not be read.
 _POLL = seconds(2)
+# What a slow API server may cost one pass, in the reads that a drain can go on without.
+_READING = seconds(20)
 NO_AWS = "plan does not ask AWS"
 
 
@@ -53,6 +55,7 @@ class NodeCache:
         self._unread: dict[Read, DrainerError] = {}
         self._logged: set[Read] = set()
         self._refused_in: set[str] = set()
+        self._read_until = 0.0
 
     @property
     def pods(self) -> list[Pod]:
@@ -100,7 +103,14 @@ class NodeCache:
         self.poll(now)
 
     def poll(self, now: datetime) -> None:
-        self._unread = {what: error for what, error in self._unread.items() if not isinstance(error, Unavailable)}
+        """Has the reads that failed tried again. After last call, only those that could spare a pod are worth it."""
+        last_call = deadlines_of(self.node, self.policy, now).last_call
+        again = [Read.NAMESPACES] if last_call and now >= last_call else list(Read)
+        self._unread = {
+            what: error
+            for what, error in self._unread.items()
+            if not (what in again and isinstance(error, Unavailable))
+        }
         if self.policy.load_error:
             self.policy = self._kube.policies().choose(self.node.labels)
         gated = quorum.applies(self.node, self.policy)
@@ -110,6 +120,8 @@ class NodeCache:
     def read(self, now: datetime) -> Snapshot:
         """Reads what the drain has come to need. It goes on without whatever cannot be read, and says so."""
         snapshot = self.snapshot(now)
+        until = min(filter(None, [now + _READING, snapshot.deadlines.last_call]))
+        self._read_until = monotonic() + (until - now).total_seconds()
         reads = (self._read_namespaces, self._read_budgets_and_services, self._read_workloads, self._read_for_gates)
         for read_more in reads:
             before = self._read_so_far()
@@ -169,7 +181,7 @@ class NodeCache:
             self._try(
                 Read.NAMESPACES,
                 snapshot,
-                lambda: self._namespaces.update(each_success(self._kube.labels_of, missing)),
+                lambda: self._namespaces.update(each_success(self._kube.labels_of, missing, self._read_until)),
             )
             error = self._unread.get(Read.NAMESPACES)
             if isinstance(error, Unavailable) and not causes.near(snapshot.deadlines.hard, snapshot.now):
@@ -195,7 +207,7 @@ class NodeCache:
                 self._try(
                     Read.WORKLOADS,
                     snapshot,
-                    lambda: self._workloads.update(each_success(self._kube.workload, missing)),
+                    lambda: self._workloads.update(each_success(self._kube.workload, missing, self._read_until)),
                 )
             if missing or peers.short_of_time(snapshot):
                 self._list(
@@ -210,21 +222,27 @@ class NodeCache:
         """
         timed_out = snapshot.deadlines.timeout and snapshot.now >= snapshot.deadlines.timeout
         newest = timed_out or sources.PEERS in self._watches.versions
-        self._informer.load([sources.PEERS], None if newest else self.stored.version)
+        self._informer.load([sources.PEERS], self._read_until, None if newest else self.stored.version)
 
     def _read_for_gates(self, snapshot: Snapshot) -> None:
         account, now = self._account, snapshot.now
         if not snapshot.must_go and (self.node.volumes_attached or snapshot.record.had_volumes):
             claims = {(pod.namespace, claim) for pod in snapshot.pods for claim in pod.claims} - self._volume_of.keys()
-            self._try(Read.VOLUME_ATTACHMENTS, snapshot, lambda: self._informer.load([sources.VOLUME_ATTACHMENTS]))
+            self._try(
+                Read.VOLUME_ATTACHMENTS,
+                snapshot,
+                lambda: self._informer.load([sources.VOLUME_ATTACHMENTS], self._read_until),
+            )
             self._try(
                 Read.CLAIMS,
                 snapshot,
-                lambda: self._volume_of.update(each_success(lambda claim: self._kube.volume_of(*claim), claims)),
+                lambda: self._volume_of.update(
+                    each_success(lambda claim: self._kube.volume_of(*claim), claims, self._read_until)
+                ),
             )
         if account and gates.awaits_replacement(snapshot):
             self._try(Read.GROUP, snapshot, lambda: account.read_group(now))
-            self._try(Read.GROUP_NODES, snapshot, lambda: self._informer.load([sources.ALL_NODES]))
+            self._try(Read.GROUP_NODES, snapshot, lambda: self._informer.load([sources.ALL_NODES], self._read_until))
         elif account and gates.awaits_balancers(snapshot) and self._balancers_are_due(snapshot, account):
             self._try(Read.BALANCERS, snapshot, lambda: account.read_balancers(now, snapshot.record.balancers))
         else:
@@ -245,16 +263,12 @@ class NodeCache:
     ) -> bool:
         """Lists what is `wanted` (see `sources.Labels`) and has not been asked for. Returns whether there was any."""
         if new := wanted - self._asked.setdefault(what, set()):
-            self._try(what, snapshot, lambda: self._informer.load(sources_for(new)))
+            self._try(what, snapshot, lambda: self._informer.load(sources_for(new), self._read_until))
             self._asked[what] |= set() if what in self._unread else new
             self._covering = {} if sources_for is sources.budgets else self._covering
         return bool(new)
 
     def _try(self, what: Read, snapshot: Snapshot, read: Callable[[], None]) -> None:
-        """The drain can go on without any of these reads, so none gets more time at the cost of last call."""
-        last_call = snapshot.deadlines.last_call
-        hurried = last_call and snapshot.now + seconds(2 * SLOW_LIST_TIMEOUT) >= last_call
-        self._informer.longest = TIMEOUT if hurried else SLOW_LIST_TIMEOUT
         try:
             if what not in self._unread:
                 read()

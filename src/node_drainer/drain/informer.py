@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from math import inf
+from time import monotonic
 from typing import Any, TypeVar
 
-from node_drainer.kube.api import SLOW_LIST_TIMEOUT, Api, Json
+from node_drainer.kube.api import SLOW_LIST_TIMEOUT, TIMEOUT, Api, Json
 from node_drainer.kube.watch import Changed, Listed, Source, listed
+from node_drainer.model.errors import Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,13 +21,23 @@ def side_by_side(read: Callable[[T], R], wanted: Iterable[T]) -> dict[T, R]:
     return dict(each_success(read, wanted))
 
 
-def each_success(read: Callable[[T], R], wanted: Iterable[T]) -> Iterator[tuple[T, R]]:
-    """Reads side by side, and raises a failure only after giving every success. A retry then has less to ask for."""
+def each_success(read: Callable[[T], R], wanted: Iterable[T], until: float = inf) -> Iterator[tuple[T, R]]:
+    """Reads side by side, and raises a failure only after giving every success. A retry then has less to ask for.
+
+    Once the monotonic clock has passed `until`, no read begins. Those of the first seconds always do.
+    """
+
+    def in_time(key: T) -> R:
+        if monotonic() > until:
+            raise Unavailable("the Kubernetes API server is too slow to answer every read in time")
+        return read(key)
+
+    until = max(until, monotonic() + TIMEOUT - 1)
     if len(keys := list(wanted)) < 2:
         yield from ((key, read(key)) for key in keys)
         return
     with ThreadPoolExecutor(8) as pool:
-        reads = {key: pool.submit(read, key) for key in keys}
+        reads = {key: pool.submit(in_time, key) for key in keys}
     for key, done in sorted(reads.items(), key=lambda pair: pair[1].exception() is not None):
         yield key, done.result()
 
@@ -61,13 +73,14 @@ class Informer:
         self._items: dict[Source, dict[str, Any]] = {}
         self.versions: dict[Source, str] = {}
         """The resourceVersion of each source that has been listed."""
-        self.longest: float = SLOW_LIST_TIMEOUT
-        """The seconds that a list may take while the API server is slow."""
 
-    def load(self, sources: Iterable[Source], not_before: int | None = None) -> None:
-        """Lists the sources that have not been listed yet."""
-        read = partial(listed, self._api, not_before=not_before, longest=self.longest)
-        for _, found in each_success(read, set(sources) - self.versions.keys()):
+    def load(self, sources: Iterable[Source], until: float = inf, not_before: int | None = None) -> None:
+        """Lists the sources that have not been listed yet. A slow list gets more time only up to `until`."""
+
+        def read(source: Source) -> Listed:
+            return listed(self._api, source, not_before, max(TIMEOUT, min(SLOW_LIST_TIMEOUT, until - monotonic())))
+
+        for _, found in each_success(read, set(sources) - self.versions.keys(), until):
             self.apply(found)
 
     def apply(self, news: Listed | Changed) -> None:

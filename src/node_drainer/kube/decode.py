@@ -110,7 +110,7 @@ def _workload_key(namespace: str, owner: Json, labels: Json) -> str | None:
     for parent, key in (
         ("Deployment", names.TEMPLATE_HASH),
         ("Deployment", names.SURGED),
-        ("Rollout", "rollouts-pod-template-hash"),
+        ("Rollout", names.ROLLOUT_HASH),
     ):
         if kind == "ReplicaSet" and key in labels and name.endswith(f"-{labels[key]}"):
             return f"{parent} {namespace}/{name.removesuffix(f'-{labels[key]}')}"

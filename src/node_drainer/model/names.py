@@ -20,6 +20,7 @@ QUORUM_LEASE = "quorum"
 MAINTENANCE_LEASE = "maintenance"
 
 LOAD_BALANCER_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
+ROLLOUT_HASH = "rollouts-pod-template-hash"
 TEMPLATE_HASH = "pod-template-hash"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"

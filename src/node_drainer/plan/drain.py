@@ -63,6 +63,8 @@ def next_step(snapshot: Snapshot) -> Step:
     if not paused and (unread := _awaits_policies(snapshot)):
         return _with_timers(snapshot, _standing_still(snapshot, unread))
     snapshot = snapshot.with_node(load_balancers.excluded_if_safe(snapshot))
+    if paused:
+        snapshot = snapshot.with_node(load_balancers.included_if_kept(snapshot))
     if paused and snapshot.record.termination:
         return _with_timers(snapshot, _standing_still(snapshot, paused))
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:

@@ -55,6 +55,9 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             requests.delete(pod)
     going = {verdict.pod.uid for verdict, _ in evictable} | {pod.uid for pod in holds.deleting}
     snapshot = snapshot.with_node(load_balancers.excluded_if_safe(snapshot, lambda pod: _is_due(snapshot, pod, going)))
+    refused = {uid for uid, last in snapshot.attempts.items() if last.refused}
+    removed = {removal.pod.uid for removal in requests.removals if removal.delete or removal.urgent}
+    snapshot = snapshot.with_node(load_balancers.included_if_kept(snapshot, (going - refused) | removed))
     for verdict, overdue in evictable:
         # A delete that was planned later in this pass may have taken the pod's place in its budget.
         blocker = holds.before_eviction(verdict.pod) if holds.deleting else None
@@ -98,9 +101,12 @@ def _just_landed(snapshot: Snapshot, pod: Pod) -> Blocker | None:
 def _is_due(snapshot: Snapshot, pod: Pod, going: set[str]) -> bool:
     """Whether a pod is about to go, so that the node must leave its load balancers first.
 
-    If there is no delay to wait out, we need not guess: the label follows when the pod is seen to terminate.
+    If there is no delay to wait out, we need not guess: the label follows when the pod is seen to terminate. It does
+    so too when the budgets are unknown, and after one guess has been wrong.
     """
     if not snapshot.policy.spec.drain.pre_drain_delay_seconds or pod.uid not in going:
+        return False
+    if snapshot.record.excluded_at or not snapshot.budgets_known:
         return False
     last, sharing = (
         snapshot.attempts.get(pod.uid),

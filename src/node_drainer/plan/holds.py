@@ -8,6 +8,7 @@ from datetime import datetime
 
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Budget, Pod
+from node_drainer.model.names import ROLLOUT_HASH
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
 from node_drainer.plan import load_balancers, peers
@@ -51,7 +52,7 @@ class Holds:
         return end if self.snapshot.now < end else None
 
     def before_eviction(self, pod: Pod) -> Blocker | None:
-        if not pod.ready or self._asked(pod):
+        if not pod.ready or self.snapshot.asked(pod):
             return None
         if blocker := self._last_in_balancer(pod):
             return blocker
@@ -60,7 +61,9 @@ class Holds:
         if pod.released or not (self._limit and self.wants_several(pod)) or self.has_ready_sibling(pod):
             self.until.pop(str(pod.workload), None)
             return None
-        if any(self.before(other, pod) and other.serving and not self._asked(other) for other in self.siblings(pod)):
+        if any(
+            self.before(other, pod) and other.serving and not self.snapshot.asked(other) for other in self.siblings(pod)
+        ):
             # The drain cannot end while those are here, so this pod's timer does not start yet.
             return self._last_ready(pod, self.bounded(pod, self.snapshot.now + seconds(self._limit)), timed=False)
         return self._last_ready(pod, self._await_replacement(str(pod.workload), pod))
@@ -68,7 +71,7 @@ class Holds:
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
         failed = self.snapshot.unavailable(Read.WORKLOADS, Read.PODS_ELSEWHERE, Read.SERVICES)
-        if not (failed and pod.ready) or self._asked(pod) or self.has_ready_sibling(pod):
+        if not (failed and pod.ready) or self.snapshot.asked(pod) or self.has_ready_sibling(pod):
             return None
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
@@ -97,9 +100,9 @@ class Holds:
         return None
 
     def has_ready_sibling(self, pod: Pod) -> bool:
-        """A Rollout's preview pods are behind a Service of their own, so they are no cover for its active ones."""
-        services = [each for each in self.snapshot.services or () if each.selects(pod)] if pod.of_rollout else []
-        alike = (other for other in self.siblings(pod) if all(service.selects(other) for service in services))
+        alike = self.siblings(pod)
+        if pod.of_rollout and self._routed_by_revision(alike):
+            alike = [other for other in alike if other.labels.get(ROLLOUT_HASH) == pod.labels.get(ROLLOUT_HASH)]
         return any(self._outlasts(other, pod) for other in alike)
 
     def wants_several(self, pod: Pod) -> bool:
@@ -139,14 +142,12 @@ class Holds:
         return other.uid in self._turn and self.before(pod, other) and self._stays(other) and not other.released
 
     def _stays(self, pod: Pod) -> bool:
-        return pod.serving and not self._asked(pod) and pod not in self.deleting
+        return pod.serving and not self.snapshot.asked(pod) and pod not in self.deleting
 
-    def _asked(self, pod: Pod) -> bool:
-        """Whether a removal has been sent that may well succeed."""
-        if (last := self.snapshot.attempts.get(pod.uid)) is None:
-            return False
-        sent = last.reply is Reply.PENDING and last.before is not Reply.REFUSED
-        return sent or last.reply is Reply.ACCEPTED or (last.removal.delete and last.reply is not Reply.REFUSED)
+    def _routed_by_revision(self, pods: list[Pod]) -> bool:
+        """Whether a Service may pick one revision of a Rollout. A promotion can point it at another at any time."""
+        services = self.snapshot.services
+        return services is None or any(ROLLOUT_HASH in s.selector and any(map(s.selects, pods)) for s in services)
 
     def _replacing(self, pod: Pod) -> bool:
         """Whether the workload has yet to make up for a pod that was deleted since the timeout."""
@@ -173,7 +174,9 @@ class Holds:
             return Blocker(Reason.BUDGET_RESERVED, budget.key, message, first[0])
         # The budget's status shows a delete only a moment later, and an eviction until then would take the same place.
         deletes = (last.removal.pod for last in self.snapshot.attempts.values() if last.removal.delete)
-        unseen = [other for other in deletes if self._asked(other) and other in self.snapshot.pods] + self.deleting
+        unseen = [
+            other for other in deletes if self.snapshot.asked(other) and other in self.snapshot.pods
+        ] + self.deleting
         if budget.allowed > 0 and any(other.ready and budget.covers(other) for other in unseen):
             return Blocker(Reason.PODS_WAITING, pod.key, f"pod {pod.key} waits for a delete under budget {budget.key}")
         return None

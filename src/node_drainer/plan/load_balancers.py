@@ -4,7 +4,7 @@ A Service with externalTrafficPolicy: Local is reached only through the nodes th
 those nodes out of the balancer is an outage, although the pods are Ready.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -52,6 +52,21 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
             return node
     record = replace(snapshot.record, excluded_at=snapshot.now)
     return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
+
+
+def included_if_kept(snapshot: Snapshot, going: Collection[str] = ()) -> Node:
+    """The Node without our label, if a Local Service's pod here is not `going` after all.
+
+    The record keeps `excluded_at`, which tells every worker not to expect again that such a pod will go.
+    """
+    node, record = snapshot.node, snapshot.record
+    if not (record.excluded_at and "loadBalancerLabel" in record.changed):
+        return node
+    kept = {each.pod.uid for each in snapshot.must_go if not (each.pod.uid in going or snapshot.asked(each.pod))}
+    if not any(pod.uid in kept for _, here in local_services(snapshot) for pod in here):
+        return node
+    changed = tuple(change for change in record.changed if change != "loadBalancerLabel")
+    return node.with_label(names.LOAD_BALANCER_LABEL, None).with_record(replace(record, changed=changed))
 
 
 def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:

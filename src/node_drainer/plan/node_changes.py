@@ -79,9 +79,10 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
     if record:  # What someone else has put there meanwhile is theirs, and must outlast our restore.
         foreign = {c for c in record.changed if c not in (theirs or EMPTY).changed and _shows(new, c)}
         record = replace(record, changed=tuple(c for c in record.changed if c not in foreign))
+    labels = {key: value for key, value in new.labels.items() if key in ours.labels or key not in old.labels}
     return replace(
         new,
-        labels={**new.labels, **dict(ours.labels.items() - old.labels.items())},
+        labels={**labels, **dict(ours.labels.items() - old.labels.items())},
         annotations={**new.annotations, **dict(ours.annotations.items() - old.annotations.items())},
         taints=tuple(dict.fromkeys((*new.taints, *(taint for taint in ours.taints if taint not in old.taints)))),
         unschedulable=new.unschedulable if ours.unschedulable == old.unschedulable else ours.unschedulable,

@@ -51,7 +51,8 @@ def may_go_unasked(snapshot: Snapshot, other: Pod) -> bool:
     just_ready = ready_at and max(peer.record.started_at, now - _IN_FLIGHT) < ready_at
     # If AWS takes both nodes, we go first as long as that leaves a replacement more time than going second would.
     theirs, ours = causes.hard_deadline(peer, now), snapshot.deadlines.hard
-    goes_at = latest_start(Deadlines(theirs), snapshot.policy, other)
+    last_call = theirs and theirs - seconds(snapshot.policy.spec.drain.last_call_seconds)
+    goes_at = min(filter(None, [latest_start(Deadlines(theirs), snapshot.policy, other), last_call]), default=None)
     first_is_better = theirs and ours and goes_at and ours - theirs <= max(seconds(10), goes_at - now)
     taken_sooner = causes.near(theirs, now) and not first_is_better
     return bool(just_ready or taken_sooner or peer.record.forced_at)

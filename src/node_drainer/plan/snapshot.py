@@ -110,6 +110,13 @@ class Snapshot:
     def budgets_known(self) -> bool:
         return Read.BUDGETS not in self.unread
 
+    def asked(self, pod: Pod) -> bool:
+        """Whether a removal has been sent that may well succeed."""
+        if (last := self.attempts.get(pod.uid)) is None:
+            return False
+        sent = last.reply is Reply.PENDING and last.before is not Reply.REFUSED
+        return sent or last.reply is Reply.ACCEPTED or (last.removal.delete and last.reply is not Reply.REFUSED)
+
     def unavailable(self, *reads: Read) -> Read | None:
         """The first of these reads that has failed in a way that may pass."""
         return next((read for read in reads if isinstance(self.unread.get(read), Unavailable)), None)

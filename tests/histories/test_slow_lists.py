@@ -1,0 +1,45 @@
+"""An API server that is slow to list, before a Spot deadline."""
+
+import pytest
+from urllib3.exceptions import ReadTimeoutError
+
+from tests.histories.api_server import _route
+from tests.histories.cluster import Workload
+from tests.histories.test_gaps import SURGE, gap
+from tests.histories.threads import loop
+
+OPTIONAL = ("poddisruptionbudgets", "services")
+ALL = (*OPTIONAL, "pods", "nodes")
+
+
+def lag(h, resources, seconds):
+    """Returns the time at which each pod is first evicted or deleted."""
+    request, began, removed = h.api.request, loop.now, {}
+
+    def slowly(method, url, *args, timeout=None, **options):
+        route, limit = _route(url), getattr(timeout, "read_timeout", timeout)
+        if method == "GET" and route.resource in resources and not (route.key or "watch" in route.query):
+            loop.park(min(seconds, limit))
+            if seconds > limit:
+                raise ReadTimeoutError(None, None, "read timed out")
+        if route.resource == "pods" and method in ("POST", "DELETE"):
+            removed.setdefault(route.key, loop.now - began)
+        return request(method, url, *args, timeout=timeout, **options)
+
+    h.api.request = slowly
+    return removed
+
+
+@pytest.mark.parametrize(
+    ("namespaces", "resources", "seconds", "replicas"),
+    [(33, OPTIONAL, 14, "aa"), (25, OPTIONAL, 20, "aa"), (17, ALL, 6, "aa"), (17, ALL, 10, "aa"), (1, ALL, 8, "a")],
+    ids=str,
+)
+def test_a_spot_node_is_emptied_and_its_workload_keeps_serving(history, namespaces, resources, seconds, replicas):
+    jobs = [Workload(f"job{number}", "a", "Job", namespace=f"team{number}") for number in range(namespaces - 1)]
+    h = history(Workload("web", replicas, starts=15), *jobs, policy=SURGE if replicas == "a" else None)
+    removed = lag(h, resources, seconds)
+    h.spot_warning("a")
+
+    assert gap(h, 150) == 0
+    assert (len(removed), max(removed.values()) < 120) == (len(jobs) + len(replicas), True), removed

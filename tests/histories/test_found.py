@@ -288,3 +288,13 @@ def test_a_reboot_between_the_sweeps_read_and_its_write_is_no_error(history):
     h = history(policy={"events": {"rebalanceRecommendation": "CordonAndDrain"}}, first_sweep=20)
     h.rebalance("a"), h.wait(5), h.reboot("a"), h.webhook("nodes", 3), h.wait(25)
     assert "DrainStarted" in [event["reason"] for event in h.judge.events]
+
+
+def test_a_late_event_does_not_shorten_the_timeout_of_a_hook_that_a_heartbeat_found_first(history):
+    drain = {"timeoutSeconds": 40, "onTimeout": "Force"}
+    policy = {"drain": drain, "voluntary": {"leadSeconds": 300}}
+    h = history(STUCK, policy=policy, hook_timeout=60, hook_limit=180, first_sweep=35, seed=61978)
+    h.late(70), h.scale_in("a"), h.wait(31), h.reboot("a"), h.maintenance("a"), h.wait(50)
+    assert h.deleted() == []
+    h.wait(20)
+    assert len(h.deleted()) == 2

@@ -38,6 +38,8 @@ def add_cause(node: Node, cause: Cause, policy: Policy, now: datetime, pending_a
         # An older lifecycle event that no heartbeat has proved may be a replay from an earlier termination.
         at = same.at if cause.kind is Kind.TERMINATION and not pending_at else min(same.at, cause.at)
         merged = replace(same, at=at, deadline=causes.deadline([same, cause]))
+        if at < same.at:  # Learning that it is older must not shorten a timeout that is running.
+            merged = replace(merged, recorded_at=same.recorded_at or same.at)
         record = record.with_cause(same, replace(merged, unannounced=same.unannounced and cause.unannounced))
     else:
         # Every drained instance stops in the end, and that is no second drain.

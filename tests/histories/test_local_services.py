@@ -2,8 +2,12 @@
 
 import pytest
 
-from tests.histories.cluster import Workload
+from tests.histories.cluster import EXCLUDED, Workload
 from tests.histories.test_gaps import gap, throttle
+
+
+def excluded(h):
+    return "a" in h.cluster.nodes and EXCLUDED in h.cluster.nodes["a"]["metadata"]["labels"]
 
 
 def local_service(h):
@@ -113,3 +117,52 @@ def test_a_pause_during_the_delay_puts_the_node_back_into_its_balancer(history):
     h.pause(), h.wait(2)
 
     assert (gap(h, 200, behind_balancer=True), h.evicted()) == (0, [])
+
+
+@pytest.mark.parametrize("replicas", ["ab", "aab"])
+def test_a_pod_that_its_budget_once_refused_still_gets_the_label_before_its_eviction(history, replicas):
+    web = Workload("web", replicas, budget=("minAvailable", len(replicas) - 1), starts=20, local=True)
+    h = history(web, policy={"drain": {"preDrainDelaySeconds": 15}})
+    h.pods_fail("b", 40), h.scale_in("a")
+    ahead = 0
+    for _ in range(400):
+        h.wait(0.5)
+        ahead += 0.5 * (excluded(h) and any(p.serving and p.workload is web for p in h.cluster.on("a")))
+
+    assert ahead >= 14
+
+
+@pytest.mark.parametrize("gate", ["capacity", "deletion hook", "only cordoned"])
+def test_a_pod_that_is_not_ready_for_a_moment_is_not_cut_off_for_good(history, gate):
+    policy = {
+        "capacity": {"drain": {"waitForReplacement": {"timeoutSeconds": 300}}},
+        "only cordoned": {"events": {"rebalanceRecommendation": "Cordon"}},
+    }
+    h = history(Workload("web", "a", local=True), policy=policy.get(gate))
+    h.launches("fail")
+    if gate == "only cordoned":
+        h.rebalance("a"), h.wait(25), h.pods_fail("a", 10), h.wait(12)
+    else:
+        if gate == "deletion hook":
+            h.hold_drain("a")
+        h.replace("a"), h.wait(10), h.pods_fail("a", 5), h.wait(7)
+
+    assert (gap(h, 250, behind_balancer=True), h.evicted()) == (0, [])
+
+
+def test_two_workers_that_listed_different_services_do_not_fight_over_the_label(history):
+    h = history(Workload("web", "a", "StatefulSet", budget=("minAvailable", 1)))
+    h.scale_in("a"), h.wait(3), local_service(h)
+    request, writes = h.api.request, []
+
+    def counting(method, url, *args, **options):
+        if method == "PATCH" and "/nodes/" in url and "status" not in url:
+            writes.append(url)
+            if len(writes) == 200:  # Simulated time stands still while they fight.
+                h.override("a", "force")
+        return request(method, url, *args, **options)
+
+    h.api.request = counting
+    h.replay(), h.wait(20)
+
+    assert len(writes) < 20

@@ -1,4 +1,4 @@
-"""An API server that is slow to list, before a Spot deadline."""
+"""An API server that is slow to list."""
 
 import pytest
 from urllib3.exceptions import ReadTimeoutError
@@ -43,3 +43,14 @@ def test_a_spot_node_is_emptied_and_its_workload_keeps_serving(history, namespac
 
     assert gap(h, 150) == 0
     assert (len(removed), max(removed.values()) < 120) == (len(jobs) + len(replicas), True), removed
+
+
+@pytest.mark.parametrize("cause", ["scale_in", "spot_warning"])
+@pytest.mark.parametrize(("namespaces", "resources", "seconds"), [(9, ALL, 7), (17, OPTIONAL, 8)], ids=str)
+def test_slow_lists_do_not_cost_a_single_replica_its_surge(history, cause, namespaces, resources, seconds):
+    jobs = [Workload(f"job{number}", "a", "Job", namespace=f"team{number}") for number in range(namespaces - 1)]
+    h = history(Workload("web", "a", starts=15), *jobs, policy=SURGE)
+    lag(h, resources, seconds)
+    getattr(h, cause)("a")
+
+    assert (gap(h, 400), "web" in h.evicted()) == (0, True)

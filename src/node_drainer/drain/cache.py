@@ -25,7 +25,7 @@ from node_drainer.telemetry import log
 # For what no watch tells us: etcd's members, and what could not be read.
 _POLL = seconds(2)
 # What a slow API server may cost one pass, in the reads that a drain can go on without.
-_READING = seconds(20)
+_READING = seconds(30)
 NO_AWS = "plan does not ask AWS"
 
 
@@ -194,7 +194,9 @@ class NodeCache:
         drain = self.policy.spec.drain
         rollouts = any(verdict.pod.of_rollout for verdict in snapshot.must_go)
         if drain.surge_seconds or rollouts or (drain.exclude_from_load_balancers and (snapshot.must_go or pending)):
-            hosts = {(pod.namespace, "", "") for pod in snapshot.pods if pod.serving and pod.labels}
+            hosts = {
+                (pod.namespace, "", "") for pod in snapshot.pods if pod.labels and not (pod.deletion_at or pod.finished)
+            }
             self._list(Read.SERVICES, snapshot, hosts, sources.services)
 
     def _read_workloads(self, snapshot: Snapshot) -> None:

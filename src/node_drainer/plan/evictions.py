@@ -55,7 +55,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             requests.delete(pod)
     going = {verdict.pod.uid for verdict, _ in evictable} | {pod.uid for pod in holds.deleting}
     snapshot = snapshot.with_node(load_balancers.excluded_if_safe(snapshot, lambda pod: _is_due(snapshot, pod, going)))
-    refused = {uid for uid, last in snapshot.attempts.items() if last.refused}
+    refused = {uid for uid in going if _is_refused(snapshot, uid)}
     removed = {removal.pod.uid for removal in requests.removals if removal.delete or removal.urgent}
     snapshot = snapshot.with_node(load_balancers.included_if_kept(snapshot, (going - refused) | removed))
     for verdict, overdue in evictable:
@@ -96,6 +96,12 @@ def _just_landed(snapshot: Snapshot, pod: Pod) -> Blocker | None:
     if snapshot.cordon_error and since and pod.created_at >= since.replace(microsecond=0) and snapshot.now < until:
         return Blocker(Reason.PODS_WAITING, pod.key, f"pod {pod.key} has only just landed here", until)
     return None
+
+
+def _is_refused(snapshot: Snapshot, uid: str) -> bool:
+    """A budget's refusal is over once the budget has opened."""
+    last, shut = snapshot.attempts.get(uid), any(budget.allowed <= 0 for budget in snapshot.budgets.get(uid, ()))
+    return bool(last and last.refused and (last.answer is Reply.REFUSED or shut or not snapshot.budgets_known))
 
 
 def _is_due(snapshot: Snapshot, pod: Pod, going: set[str]) -> bool:

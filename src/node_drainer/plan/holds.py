@@ -76,7 +76,7 @@ class Holds:
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
             return None
-        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 30)
+        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 60)
         message = f"pod {pod.key} waits for {failed} to be readable"
         return Blocker(Reason.DELAYED, failed, message, until) if until else None
 

@@ -31,7 +31,7 @@ def awaits_exclusion(node: Node, policy: Policy, now: datetime) -> bool:
 
 
 def pods_needed(snapshot: Snapshot) -> set[tuple[str, str, str]]:
-    local = local_services(snapshot)
+    local = local_services(snapshot, unready=True)
     return {(service.namespace, *min(service.selector.items())) for service, _ in local}
 
 
@@ -44,7 +44,10 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
         return node
     if snapshot.unavailable(Read.SERVICES) and not all(map(due, snapshot.pods)):
         return node
-    for service, here in local_services(snapshot):
+    # A worker has taken the label off again, perhaps for a Service that is newer than our list.
+    if snapshot.record.excluded_at and any(each.pod.serving and not due(each.pod) for each in snapshot.must_go):
+        return node
+    for service, here in local_services(snapshot, unready=True):
         served = any(service.selects(other) and peers.stays_longer(snapshot, other) for other in snapshot.elsewhere)
         # A pod that must go can be held for longer than those elsewhere last, and is then the only one left.
         stays = all(each.pod not in here for each in snapshot.must_go)
@@ -81,7 +84,9 @@ def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:
     return Blocker(Reason.DELAYED, pod.key, message, until) if snapshot.now < until else None
 
 
-def local_services(snapshot: Snapshot) -> Iterator[tuple[Service, list[Pod]]]:
+def local_services(snapshot: Snapshot, *, unready: bool = False) -> Iterator[tuple[Service, list[Pod]]]:
+    """Each with its pods here that serve. With `unready`, also with those that may serve again."""
     for service in (service for service in snapshot.services or () if service.local):
-        if here := [pod for pod in snapshot.pods if pod.serving and service.selects(pod)]:
+        live = (pod for pod in snapshot.pods if not (pod.deletion_at or pod.finished))
+        if here := [pod for pod in live if (pod.ready or unready) and service.selects(pod)]:
             yield service, here

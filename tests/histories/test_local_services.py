@@ -3,6 +3,7 @@
 import pytest
 
 from tests.histories.cluster import EXCLUDED, Workload
+from tests.histories.store import Status
 from tests.histories.test_gaps import gap, throttle
 
 
@@ -166,3 +167,30 @@ def test_two_workers_that_listed_different_services_do_not_fight_over_the_label(
     h.replay(), h.wait(20)
 
     assert len(writes) < 20
+
+
+def test_a_pod_whose_eviction_keeps_failing_is_not_cut_off_for_good(history):
+    def failing(call, method, route, *rest):
+        if method == "POST" and route.resource == "pods":
+            raise Status(504, "Timeout: request did not complete within requested timeout")
+        return serve(call, method, route, *rest)
+
+    h = history(Workload("web", "a", "StatefulSet", local=True), policy={"drain": {"preDrainDelaySeconds": 15}})
+    serve, h.api._serve = h.api._serve, failing
+    h.scale_in("a"), h.judge.trouble(610)
+    down, h.api._serve = gap(h, 600, behind_balancer=True), serve
+
+    assert (down < 30, h.evicted()) == (True, []), down
+
+
+def test_a_drain_that_falls_back_to_a_cordon_during_the_delay_does_not_cut_a_pod_off(history):
+    policy = {"drain": {"preDrainDelaySeconds": 60}, "events": {"rebalanceRecommendation": "Cordon"}}
+    h = history(Workload("web", "a", local=True), policy=policy)
+    h.rebalance("a"), h.maintenance("a", 3000)
+    for _ in range(300):
+        h.wait(0 if excluded(h) else 1)
+    assert excluded(h)
+
+    h.maintenance_closes("a"), h.wait(70)
+
+    assert (gap(h, 600, behind_balancer=True), h.evicted()) == (0, [])

@@ -54,3 +54,11 @@ def test_slow_lists_do_not_cost_a_single_replica_its_surge(history, cause, names
     getattr(h, cause)("a")
 
     assert (gap(h, 400), "web" in h.evicted()) == (0, True)
+
+
+def test_services_that_cannot_be_listed_do_not_break_the_budget_of_two_spot_nodes(history):
+    h = history(Workload("web", "ab", starts=40, budget=("minAvailable", 1)), nodes="abcd")
+    lag(h, ("services",), 20)
+    h.spot_warning("a"), h.spot_warning("b")
+
+    assert (gap(h, 200), h.deleted()) == (0, [])

@@ -70,7 +70,8 @@ def next_step(snapshot: Snapshot) -> Step:
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:
         if policy.load_error and snapshot.record.hooks_placed:  # A worker that knew the policy has begun to drain.
             return _with_timers(snapshot, Step(snapshot.node))
-        return _finished(Step(heartbeats.with_answer_pending(snapshot.node)), Outcome.CORDONED)
+        kept = load_balancers.included_if_kept(snapshot)
+        return _finished(Step(heartbeats.with_answer_pending(kept)), Outcome.CORDONED)
     record = snapshot.record
     if causes.strongest(causes.actionable(node, now), policy) is not Action.DRAIN:
         # The lifecycle hook has stopped waiting, so the instance goes with whatever is left on it.

@@ -101,6 +101,8 @@ def _just_landed(snapshot: Snapshot, pod: Pod) -> Blocker | None:
 def _is_refused(snapshot: Snapshot, uid: str) -> bool:
     """A budget's refusal is over once the budget has opened."""
     last, shut = snapshot.attempts.get(uid), any(budget.allowed <= 0 for budget in snapshot.budgets.get(uid, ()))
+    if last and last.failing_since and snapshot.now >= last.failing_since + seconds(10):
+        return True  # An eviction that keeps failing leaves the pod here just the same.
     return bool(last and last.refused and (last.answer is Reply.REFUSED or shut or not snapshot.budgets_known))
 
 

@@ -11,7 +11,7 @@ from node_drainer.model.cluster import Budget, Pod
 from node_drainer.model.names import ROLLOUT_HASH
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
-from node_drainer.plan import load_balancers, peers
+from node_drainer.plan import causes, load_balancers, peers
 from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.pods import verdict
 from node_drainer.plan.snapshot import Read, Snapshot
@@ -76,7 +76,10 @@ class Holds:
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
             return None
-        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 60)
+        # Replicas go one after another, and before a hard deadline each needs time for its replacement.
+        in_turn = self.snapshot.budgets.get(pod.uid) or self.wants_several(pod)
+        hurried = in_turn and causes.near(self.snapshot.deadlines.hard, self.snapshot.now)
+        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 30 if hurried else 60)
         message = f"pod {pod.key} waits for {failed} to be readable"
         return Blocker(Reason.DELAYED, failed, message, until) if until else None
 

@@ -1,5 +1,6 @@
 """What a cluster does by itself: the workload controllers, the scheduler, the kubelets, volumes and budgets."""
 
+import math
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -57,6 +58,7 @@ class Pod:
     scheduled: float = 0
     phase: str = "Pending"
     ready: bool = False
+    turned_ready: float = -math.inf
     starting: bool = False
     succeeded: float | None = None
     deleted: float | None = None
@@ -219,6 +221,8 @@ class Cluster:
     def update(self, pod, **changes):
         if pod.serving and changes.get("ready") is False:
             self._serving.lost(pod)
+        if changes.get("ready") and not pod.ready:
+            pod.turned_ready = loop.now
         vars(pod).update(changes)
         self.store.put("pods", _pod_json(pod))
         self._after_change(pod)

@@ -56,7 +56,7 @@ class Judge:
         self.requests, self.fewest_ready, self.calm_since = Counter(), {}, 0
         self._began, self._ended = defaultdict(dict), defaultdict(dict)
         self._offered, self._retry_at, self._idle_since = {}, {}, {}
-        self._writes, self._sent = defaultdict(list), {}
+        self._writes, self._sent, self._passed_at, self._cordon_took = defaultdict(list), {}, {}, {}
         self.ours, self._let_go, self._emptying = defaultdict(set), {}, {}
 
     def require(self, holds, kind, message):
@@ -136,6 +136,8 @@ class Judge:
         self.fewest_ready[pod.workload.name] = min(left, self.fewest_ready.get(pod.workload.name, left))
         serving, budgeted = self.serving, pod.workload.name in self._cluster.budgets
         over, unlucky = serving.hold_is_over(call, pod), serving.just_lost_one(call, pod.workload)
+        # Nothing holds a pod that is not Ready, and this one turned Ready while its eviction was being sent.
+        unlucky = unlucky or pod.turned_ready > loop.now - 0.2
         if hurry or over:
             serving.lost(pod)
         if serving.reachable(pod):
@@ -220,6 +222,9 @@ class Judge:
             live = [pod.name for pod in self.to_go(name, call) if pod not in self.undeletable]
             self.require(not live or instance.state in HALTED, "answer", f"{what}, which still runs {live}")
             overdue = hurry or (timed_out and self._drain["onTimeout"] == "Auto")
+            # A hook that one termination has passed stays passed until the node is back in service.
+            self._passed_at[name] = loop.now if overdue else self._passed_at.get(name, _NEVER)
+            overdue = overdue or self._passed_at[name] >= self.since(name, "out", math.inf)
             self.require(overdue or not self._held(name, PRE_TERMINATE), "hold", f"{what} despite a deletion hook")
             self.require(hurry or not self._detaching(name, call.slack), "volume", f"{what} with a volume attached")
             if not hurry:
@@ -314,6 +319,7 @@ class Judge:
             self.reached["restored"] += 1
             self.require(not self._dying(call, instance), "dying", f"uncordoned {name}: {self._dying(call, instance)}")
         if "cordon" in after - before:
+            self._cordon_took[name] = loop.now - self._sent.get((call, ("PATCH", "nodes", name)), loop.now)
             self.require(self.called_for(call, instance), "ours", f"cordoned {name} for no cause")
             self._check_fleet(instance)
             self._history.cycles.cordoned(call, instance)
@@ -508,8 +514,8 @@ class Judge:
             else:
                 revisions = _revisions(notice)
                 revised = any(self._known(later, call) or later is call.notice for later in revisions)
-                # A drain that begins after its last call has none.
-                began = self._began[name].get("out", loop.now) - call.slack - 1
+                # A drain that begins after its last call has none. It begins when its cordon is sent.
+                began = self._began[name].get("out", loop.now) - self._cordon_took.get(name, 0) - call.slack - 1
                 in_time = began <= notice.deadline - self._drain["lastCallSeconds"]
                 stands = in_time and not revised and loop.now <= (notice.ends or math.inf) + 600
             if stands:

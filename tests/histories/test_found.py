@@ -298,3 +298,17 @@ def test_a_late_event_does_not_shorten_the_timeout_of_a_hook_that_a_heartbeat_fo
     assert h.deleted() == []
     h.wait(20)
     assert len(h.deleted()) == 2
+
+
+def test_workers_that_cannot_read_the_policies_do_not_fight_over_the_state_label(history):
+    policy = {"events": {"rebalanceRecommendation": "CordonAndDrain"}, "drain": {"timeoutSeconds": 100}}
+    h = history(Workload("web", "aa", starts=200), policy=policy, first_sweep=26)
+    h.rebalance("a"), h.wait(1), h.sweep(), h.wait(5), h.outage("policies", 30), h.wait(29)
+    assert 0 < h.judge.requests["PATCH", "nodes"] < 20
+
+
+def test_a_slow_sweep_does_not_put_back_the_start_of_maintenance_that_has_been_postponed_since_its_poll(history):
+    policy = {"drain": {"timeoutSeconds": 20}, "voluntary": {"leadSeconds": 300, "maxDrains": 3}}
+    h = history(Workload("db", "b", "StatefulSet", ("minAvailable", 1), "ebs"), policy=policy, first_sweep=15)
+    h.webhook("nodes", 7), h.retirement("abc", 20), h.wait(30), h.retirement("a"), h.webhook("nodes", None), h.wait(30)
+    assert h.deleted() == []

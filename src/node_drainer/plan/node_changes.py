@@ -29,8 +29,9 @@ def cordon(node: Node, record: Record, policy: Policy, *, drain: bool, paused: b
             if key not in node.annotations:
                 node = node.with_annotation(key, owner)
                 changed.append(_ANNOTATION + key)
-    if policy.load_error and node.labels.get(names.STATE) == "cordoned":
-        drain = False  # A worker that knows the policy would put its label back, and each write would wake the other.
+    if policy.load_error and (state := node.labels.get(names.STATE)) in ("cordoned", "draining"):
+        # A worker that knows the policy would put its label back, and each write would wake the other.
+        drain = state == "draining"
     return with_changes(node, record, *changed).with_label(names.STATE, "draining" if drain else "cordoned")
 
 

@@ -44,14 +44,17 @@ def is_news(node: Node, event: ScheduledEvent) -> bool:
     return not (any(c.event_id == event.id for c in record.causes) or maintenance.is_remembered(record, cause))
 
 
-def with_poll(node: Node, events: Sequence[ScheduledEvent], policy: Policy, now: datetime) -> Node:
-    """Brings the recorded maintenance in line with all of the instance's scheduled events. It adds no cause."""
+def with_poll(node: Node, events: Sequence[ScheduledEvent], asked_at: datetime, policy: Policy, now: datetime) -> Node:
+    """Brings the recorded maintenance in line with all of the instance's scheduled events. It adds no cause.
+
+    What AWS has announced since the poll was `asked_at` stands, as the poll cannot have shown it.
+    """
     for alike in (_open_at_its_time, _over_at_its_time, _rescheduled):
         for event in events:
             node = _paired(node, event, alike)
     by_id = {event.id: event for event in events}
     for event_id in [cause.event_id for cause in _open(node) if cause.event_id]:
-        for cause in [cause for cause in _open(node) if cause.event_id == event_id]:
+        for cause in [cause for cause in _open(node) if cause.event_id == event_id and cause.at <= asked_at]:
             node = _revised(node, cause, by_id.get(event_id), policy, now)
     return node
 

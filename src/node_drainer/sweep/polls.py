@@ -68,13 +68,14 @@ class Polls:
 
     def instance_status(self, nodes: list[Node], policies: Callable[[], Policies]) -> bool:
         ctx, what, changed = self._ctx, "the scheduled events", False
+        asked_at = self._now()
         events, by_instance = self._ask(what, interruptions.scheduled_events), defaultdict(list)
         for event in events or ():
             by_instance[event.instance_id].append(event)
         for node in nodes:
             with self._parts.isolated(f"node {node.name}"):
                 own = by_instance.pop(str(node.instance_id), [])
-                after = self._update(node, None if events is None else own, policies)
+                after = self._update(node, None if events is None else own, asked_at, policies)
                 by_instance[str(node.instance_id)] = [event for event in own if polled.is_news(after, event)]
                 changed |= after != node
         if events is None:
@@ -118,14 +119,16 @@ class Polls:
                 log.warning("a poll is not allowed", part=what, error=str(error), fix=interruptions.HOW_TO_ALLOW)
         return None
 
-    def _update(self, node: Node, events: Sequence[ScheduledEvent] | None, policies: Callable[[], Policies]) -> Node:
+    def _update(
+        self, node: Node, events: Sequence[ScheduledEvent] | None, asked_at: datetime, policies: Callable[[], Policies]
+    ) -> Node:
         if not any(cause.kind is Kind.MAINTENANCE for cause in node.causes):
             return node
         if not (policy := policies().choose(node.labels)).spec.enabled or self._now() >= self._ctx.shift_end():
             return node
         if events is None:
             return self._ctx.nodes.update(node, polled.without_poll)
-        return self._ctx.nodes.update(node, lambda node: polled.with_poll(node, events, policy, self._now()))
+        return self._ctx.nodes.update(node, lambda node: polled.with_poll(node, events, asked_at, policy, self._now()))
 
     def _admit(self, ctx: Context, what: str, found: list[tuple[str, Cause]]) -> bool:
         """Admits causes as their events would have been, but leaves each drain to a worker of its own."""

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.histories.cluster import EXCLUDED, Workload
+from tests.histories.store import Status
 from tests.histories.threads import loop
 
 PLAIN = Workload("plain")
@@ -312,3 +313,24 @@ def test_a_slow_sweep_does_not_put_back_the_start_of_maintenance_that_has_been_p
     h = history(Workload("db", "b", "StatefulSet", ("minAvailable", 1), "ebs"), policy=policy, first_sweep=15)
     h.webhook("nodes", 7), h.retirement("abc", 20), h.wait(30), h.retirement("a"), h.webhook("nodes", None), h.wait(30)
     assert h.deleted() == []
+
+
+def test_a_lifecycle_hook_that_comes_while_a_drain_shows_its_last_conditions_is_answered(history):
+    h = history(PLAIN, policy={"events": {"rebalanceRecommendation": "CordonAndDrain"}}, first_sweep=5)
+    serve, began = h.api._serve, []
+
+    def lagging(call, method, route, *rest):
+        if route.subresource == "status" and "'Terminable', 'status': 'True'" in str(rest) and not began:
+            began.append(call)
+            loop.park(1)
+        elif began and call is not began[0] and route.resource == "pods":
+            loop.park(2)  # The hook's own worker fails, and then finds the drain finished.
+            raise Status(503, "Service Unavailable")
+        return serve(call, method, route, *rest)
+
+    h.api._serve = lagging
+    h.rebalance("a")
+    while not began:
+        h.wait(0.1)
+    h.scale_in("a"), h.wait(30)
+    assert h.judge.reached["CONTINUE"] == 1

@@ -33,7 +33,7 @@ from node_drainer.plan.phase import in_progress, result_of
 from node_drainer.policy.drain_policy import Policies
 from node_drainer.telemetry import span
 
-_STANDSTILL = seconds(20)
+_STANDSTILL, _SLOW_WRITE = seconds(20), seconds(2)
 _MANY_PODS, _PASS_SECONDS_PER_POD = 20, 0.0003
 _Event = Listed | Changed | Attempt | Policies | DrainerError
 
@@ -164,10 +164,12 @@ class DrainLoop:
             cache.note(self._evictions.send(removal, last))
         if not step.heartbeat:
             self._backoff.recovered("heartbeat")
+        decided_for = cache.node.causes
         # A failed answer stays in the conditions until one gets through.
         if not (step.answer and conditions.shows_answer_failed(cache.node)):
             self._writer.show(step)
-        if step.answer and self._take_policy():
+        # The reply to that write may show a new cause, which this step must not conclude.
+        if cache.node.causes != decided_for or (step.answer and self._take_policy()):
             return self._pass()
         if step.answer or step.outcome:
             self._finish(step)
@@ -220,6 +222,9 @@ class DrainLoop:
                     else:
                         self._writer.save(step.node, wait=first and not self._writer.hurried)
                     self._writer.save_rank(step)
+                    if step.removals and not self._writer.hurried and self._now() > now + _SLOW_WRITE:
+                        self._load(with_node=False)  # A pod may have become the last Ready one meanwhile.
+                        continue
                     return step
                 else:
                     try:

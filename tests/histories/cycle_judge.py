@@ -58,7 +58,8 @@ class CycleJudge:
             live = [pod.name for pod in judge.to_go(name, call) if pod.serving]
             judge.require(not live, "undrained", f"terminated {name}, which still runs {live}")
             self._check_capacity(call, instance, f"terminated {name}")
-        self._terminated.add(instance)
+        if not self._harmed(instance):
+            self._terminated.add(instance)
 
     def _check_capacity(self, call, going, what):
         """What others have broken is not our doing, unless this very act relies on it to stand in."""
@@ -115,7 +116,11 @@ class CycleJudge:
             excused = owned_up and self._hindered(group, targets)
             # The docs state this limit: an orphan's rollback is kept on its Node, and goes if AWS takes the instance.
             excused |= bool(self.orphaned) and any(map(self._harmed, self._originals))
-            right = wanted <= group.desired <= wanted + self._surplus_taken[name]
+            # A replacement stays if the old node can no longer take its pods back, also once its cycle is over.
+            facts = ("their cordon", "unreachable")
+            unusable = any(self._judge.was(each.name, fact, loop.now) for each in self._originals for fact in facts)
+            excused |= unusable and any(each.get("step") == "LeftInStandby" for each in targets)
+            right = wanted <= group.desired <= max(wanted + self._surplus_taken[name], group.min)
             if not right and not (excused and (group.desired > wanted or self._hindered(group, ()))):
                 kind = "leak" if group.desired > wanted else "capacity"
                 found.append((kind, f"group {name} ends with a desired capacity of {group.desired}, not {wanted}"))

@@ -98,6 +98,8 @@ def _restore(ctx: Context, client: CycleClient, group: str, instance: Instance) 
         client.write(Write.UNTAG, target, cycle_id)
     if target.step is not Step.UNDOING:
         client.note_unless_untagged(target)
+        if target.message:  # No cycle's status is left to say so.
+            log.warning("a surge with no cycle could not be undone", node=target.name, reason=target.message)
     return target.step is not Step.UNDOING
 
 

@@ -137,7 +137,7 @@ class Judge:
         serving, budgeted = self.serving, pod.workload.name in self._cluster.budgets
         over, unlucky = serving.hold_is_over(call, pod), serving.just_lost_one(call, pod.workload)
         # Nothing holds a pod that is not Ready, and this one turned Ready while its eviction was being sent.
-        unlucky = unlucky or pod.turned_ready > loop.now - 0.2
+        unlucky = unlucky or pod.turned_ready > self._sent.get((call, ("POST", "pods", pod.key)), loop.now) - 0.2
         if hurry or over:
             serving.lost(pod)
         if serving.reachable(pod):

@@ -170,7 +170,10 @@ class ServingJudge:
 
     def look_at_workload(self, workload):
         """Notes until when it had a Ready pod on a node that is not being drained."""
-        safe = any(pod.serving and "out" not in self._judge.facts(pod.node) for pod in self._cluster.of(workload))
+        nodes = [pod.node for pod in self._cluster.of(workload) if pod.serving]
+        if workload.local:
+            nodes = [name for name in nodes if EXCLUDED not in self._cluster.nodes[name]["metadata"]["labels"]]
+        safe = any("out" not in self._judge.facts(name) for name in nodes)
         _note(self._safe_until, workload, safe)
 
     def look_at_group(self, group):

@@ -210,3 +210,61 @@ def test_the_first_spot_node_goes_second_if_last_call_would_leave_it_too_little_
     h.scale_in("a"), h.wait(1), h.spot_warning("b"), h.wait(51), h.spot_warning("a")
 
     assert gap(h, 150) == 0
+
+
+@pytest.mark.parametrize(
+    ("on", "budget", "policy"),
+    [("aa", None, {}), ("aa", ("minAvailable", 1), {}), ("a", None, SURGE)],
+    ids=["last Ready pod", "budget", "surge"],
+)
+def test_a_scale_in_leaves_a_spot_nodes_starting_replacement_alone(history, on, budget, policy):
+    h = history(Workload("web", on, budget=budget, starts=60), nodes="abc", policy=policy)
+    h.spot_warning("a"), h.wait(50), h.scale_in(node := starting(h)[0].node)
+
+    assert (gap(h, 300), h.deleted()) == (0, [])
+    assert node not in h.cluster.nodes
+
+
+def test_a_rebalance_drain_leaves_a_spot_nodes_starting_replacement_alone(history):
+    policy = {"events": {"rebalanceRecommendation": "CordonAndDrain"}, "voluntary": {"maxDrains": 2}}
+    h = history(Workload("web", "aa", budget=("minAvailable", 1), starts=60), policy=policy, first_sweep=45)
+    h.spot_warning("a"), h.wait(10), h.rebalance(starting(h)[0].node)
+
+    assert (gap(h, 150), h.deleted()) == (0, [])
+
+
+def test_a_surge_that_was_called_off_does_not_use_up_the_next_one(history):
+    h = history(Workload("web", "a", starts=100), policy=SURGE | {"events": {"rebalanceRecommendation": "Cordon"}})
+    h.rebalance("a"), h.wait(40), h.maintenance("a", 3000)
+    while not starting(h):
+        h.wait(1)
+    h.maintenance_closes("a"), h.wait(600), h.scale_in("a")
+
+    assert gap(h, 200) == 0
+
+
+@pytest.mark.parametrize(("on", "policy"), [("aa", {}), ("a", SURGE)], ids=["last Ready pod", "surge"])
+@pytest.mark.parametrize("blips", [1, 2])
+def test_a_held_pod_that_fails_a_probe_is_kept(history, on, policy, blips):
+    h, down = history(Workload("web", on, starts=120), policy=policy), 0
+    h.scale_in("a"), h.wait(10)
+    for _ in range(blips):
+        h.pods_fail("a", 5)
+        down += gap(h, 50)
+
+    assert down + gap(h, 100) <= 5 * blips
+
+
+@pytest.mark.parametrize(("on", "policy"), [("aa", {}), ("a", SURGE)], ids=["last Ready pod", "surge"])
+def test_a_held_pod_that_stays_unready_does_not_keep_its_instance(history, on, policy):
+    h = history(Workload("web", on, starts=200), policy=policy)
+    h.scale_in("a"), h.wait(10), h.pods_fail("a", 200), h.wait(60)
+
+    assert "a" not in h.cluster.nodes
+
+
+def test_pods_that_turn_ready_during_a_slow_write_of_their_node_are_not_all_evicted(history):
+    h = history(Workload("web", "aa", starts=60))
+    h.webhook("nodes", 7), h.pods_fail("a", 10), h.scale_in("a"), h.wait(11)
+
+    assert gap(h, 100) == 0

@@ -194,3 +194,69 @@ def test_a_drain_that_falls_back_to_a_cordon_during_the_delay_does_not_cut_a_pod
     h.maintenance_closes("a"), h.wait(70)
 
     assert (gap(h, 600, behind_balancer=True), h.evicted()) == (0, [])
+
+
+def await_label(h):
+    for _ in range(300):
+        h.wait(0 if excluded(h) else 1)
+    assert excluded(h)
+
+
+@pytest.mark.parametrize("fault", ["unready", "throttled"])
+def test_a_fault_at_the_fall_back_to_a_cordon_does_not_cut_a_pod_off(history, fault):
+    policy = {"drain": {"preDrainDelaySeconds": 60}, "events": {"rebalanceRecommendation": "Cordon"}}
+    h = history(Workload("web", "a", "StatefulSet", local=True), policy=policy)
+    h.webhook("evictions", "refuses"), h.rebalance("a"), h.maintenance("a", 3000), await_label(h), h.wait(3)
+    (h.pods_fail("a", 5), h.wait(1)) if fault == "unready" else throttle(h, "services", 2)
+    h.maintenance_closes("a"), h.wait(70)
+
+    assert (gap(h, 200, behind_balancer=True), h.evicted()) == (0, [])
+
+
+def test_a_rebalance_drain_that_waits_for_the_policies_does_not_cut_a_pod_off(history):
+    policy = {"drain": {"preDrainDelaySeconds": 60}, "events": {"rebalanceRecommendation": "CordonAndDrain"}}
+    h = history(Workload("web", "a", local=True), policy=policy)
+    h.rebalance("a"), await_label(h), h.outage("policies", 400)
+
+    assert gap(h, 390, behind_balancer=True) <= 65
+
+
+@pytest.mark.parametrize("fault", [("stop", "b"), ("pods_fail", "b", 90)])
+def test_the_label_comes_off_when_a_pod_under_a_budget_becomes_the_last_ready_one(history, fault):
+    web = Workload("web", "ab", budget=("minAvailable", 1), starts=90, local=True)
+    h = history(web, policy={"drain": {"preDrainDelaySeconds": 60}})
+    h.scale_in("a"), await_label(h), h.wait(5), getattr(h, fault[0])(*fault[1:])
+
+    assert gap(h, 80, behind_balancer=True) <= 1
+
+
+def test_a_pod_on_a_control_plane_node_does_not_serve_a_local_service(history):
+    workloads = Workload("web", "", "DaemonSet", local=True), Workload("app", "b")
+    h = history(*workloads, nodes="ab", members=1, policy={"drain": {"waitForReplacement": {"timeoutSeconds": 300}}})
+    h.launches("fail"), h.replace("b")
+
+    assert gap(h, 200, behind_balancer=True) == 0
+
+
+def test_a_pod_on_a_node_that_someone_has_excluded_does_not_serve_a_local_service(history):
+    h = history(Workload("web", "aab", starts=30, local=True))
+    h.others_label("b"), h.others_cordon("b"), h.scale_in("a")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+    assert "a" not in h.cluster.nodes
+
+
+def test_the_only_reachable_pod_of_a_local_service_does_not_wait_for_a_replacement_that_nothing_makes(history):
+    h = history(Workload("web", "ab", local=True))
+    h.others_label("b"), h.scale_in("a"), h.wait(30)
+
+    assert "a" not in h.cluster.nodes
+
+
+def test_a_second_throttled_read_gets_a_wait_of_its_own(history):
+    h = history(Workload("web", "ab", budget=("minAvailable", 1), starts=30, local=True))
+    h.hold_drain("a"), h.scale_in("a"), h.wait(2)
+    throttle(h, "services", 2), h.scale_in("b"), h.wait(85)
+    throttle(h, "services", 4), h.wait(5)
+
+    assert h.evicted() == []

@@ -82,6 +82,7 @@ class NodeCache:
             control_plane=self._plane,
             rank=self._rank,
             peers=draining if sources.PEERS in listed else None,
+            excluded={node.name for node in informer.of(sources.EXCLUDED_NODES)},
             elsewhere=list(others.values()),
             workloads=self._workloads,
             services=None if Read.SERVICES in self._unread else list(informer.of_kind(decode.service)),
@@ -224,7 +225,8 @@ class NodeCache:
         """
         timed_out = snapshot.deadlines.timeout and snapshot.now >= snapshot.deadlines.timeout
         newest = timed_out or sources.PEERS in self._watches.versions
-        self._informer.load([sources.PEERS], self._read_until, None if newest else self.stored.version)
+        wanted = [sources.PEERS, sources.EXCLUDED_NODES] if load_balancers.pods_needed(snapshot) else [sources.PEERS]
+        self._informer.load(wanted, self._read_until, None if newest else self.stored.version)
 
     def _read_for_gates(self, snapshot: Snapshot) -> None:
         account, now = self._account, snapshot.now

@@ -16,6 +16,7 @@ ALL_NODES = Source("/api/v1", "nodes", decode.node)
 # Every drain reads every other, and most of a Node is its status. Without that, a peer that has rebooted counts as
 # draining until its own worker says otherwise.
 PEERS = Source("/api/v1", "nodes", decode.node, label=names.STATE, metadata_only=True)
+EXCLUDED_NODES = Source("/api/v1", "nodes", decode.node, label=names.LOAD_BALANCER_LABEL, metadata_only=True)
 POLICIES = Source(f"/apis/{names.API_VERSION}", "drainpolicies", dict)
 VOLUME_ATTACHMENTS = Source("/apis/storage.k8s.io/v1", "volumeattachments", decode.volume_attachment)
 

@@ -61,6 +61,7 @@ def next_step(snapshot: Snapshot) -> Step:
     if snapshot.rank and not snapshot.record.rank:
         snapshot = snapshot.with_record(replace(snapshot.record, rank=snapshot.rank))
     if not paused and (unread := _awaits_policies(snapshot)):
+        snapshot = snapshot.with_node(load_balancers.included_if_kept(snapshot))
         return _with_timers(snapshot, _standing_still(snapshot, unread))
     snapshot = snapshot.with_node(load_balancers.excluded_if_safe(snapshot))
     if paused:
@@ -68,9 +69,9 @@ def next_step(snapshot: Snapshot) -> Step:
     if paused and snapshot.record.termination:
         return _with_timers(snapshot, _standing_still(snapshot, paused))
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:
-        if policy.load_error and snapshot.record.hooks_placed:  # A worker that knew the policy has begun to drain.
-            return _with_timers(snapshot, Step(snapshot.node))
         kept = load_balancers.included_if_kept(snapshot)
+        if policy.load_error and snapshot.record.hooks_placed:  # A worker that knew the policy has begun to drain.
+            return _with_timers(snapshot, Step(kept))
         return _finished(Step(heartbeats.with_answer_pending(kept)), Outcome.CORDONED)
     record = snapshot.record
     if causes.strongest(causes.actionable(node, now), policy) is not Action.DRAIN:

@@ -38,7 +38,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
                 requests.removals += filter(None, surging[1:])
                 requests.wakes.append(surging[0].until)
             requests.waiting(pod, f"wave {min(verdict.order for verdict in wave)}")
-        elif blocker := holds.while_unread(pod):
+        elif blocker := holds.while_unready(pod) or holds.while_unread(pod):
             requests.blockers.append(blocker)
         elif surging := surge.hold(holds, pod):
             requests.blockers.append(surging[0])
@@ -99,11 +99,11 @@ def _just_landed(snapshot: Snapshot, pod: Pod) -> Blocker | None:
 
 
 def _is_refused(snapshot: Snapshot, uid: str) -> bool:
-    """A budget's refusal is over once the budget has opened."""
+    """A shut budget counts as a refusal before it is asked, and its refusal is over once it has opened."""
     last, shut = snapshot.attempts.get(uid), any(budget.allowed <= 0 for budget in snapshot.budgets.get(uid, ()))
     if last and last.failing_since and snapshot.now >= last.failing_since + seconds(10):
         return True  # An eviction that keeps failing leaves the pod here just the same.
-    return bool(last and last.refused and (last.answer is Reply.REFUSED or shut or not snapshot.budgets_known))
+    return shut or bool(last and last.refused and (last.answer is Reply.REFUSED or not snapshot.budgets_known))
 
 
 def _is_due(snapshot: Snapshot, pod: Pod, going: set[str]) -> bool:

@@ -16,6 +16,9 @@ from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.pods import verdict
 from node_drainer.plan.snapshot import Read, Snapshot
 
+_FAILED_PROBES = 30
+"""For how many seconds a pod that we are holding may be unready."""
+
 
 class Holds:
     """The holds of one pass. `until` has the timers that are running, which the record keeps across shifts."""
@@ -29,7 +32,8 @@ class Holds:
         for pod in (pod for pod in (*snapshot.pods, *snapshot.elsewhere) if pod.workload and not pod.finished):
             self._siblings[pod.workload].append(pod)
         self._local = list(load_balancers.local_services(snapshot)) if self._limit else []
-        self._hurried = peers.short_of_time(snapshot) if snapshot.budgets else {}
+        gives_way = snapshot.budgets or not all(each.pod.ready for each in snapshot.must_go)
+        self._hurried = peers.short_of_time(snapshot) if gives_way else {}
         self._on_hurried_nodes = [
             pod
             for pod in (snapshot.elsewhere if self._hurried else ())
@@ -68,18 +72,31 @@ class Holds:
             return self._last_ready(pod, self.bounded(pod, self.snapshot.now + seconds(self._limit)), timed=False)
         return self._last_ready(pod, self._await_replacement(str(pod.workload), pod))
 
+    def while_unready(self, pod: Pod) -> Blocker | None:
+        """A pod that is not Ready is kept only if it is likely to serve sooner than another in its place would."""
+        key = f"{pod.key}, unready"
+        if pod.ready:
+            self._forget(key, _FAILED_PROBES)
+        if pod.ready or pod.finished or not self.snapshot.node.ready or self.snapshot.asked(pod):
+            return None
+        if (pod.released or pod.workload in self.snapshot.record.held) and not self.has_ready_sibling(pod):
+            until = self.timer(key, pod, _FAILED_PROBES)
+            message = f"pod {pod.key} is not Ready, and is evicted if it stays so"
+            return Blocker(Reason.PODS_WAITING, pod.key, message, until) if until else None
+        return self._replaces_hurried(pod)
+
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
         failed = self.snapshot.unavailable(Read.WORKLOADS, Read.PODS_ELSEWHERE, Read.SERVICES)
+        key = f"{pod.workload or pod.key}, unread"
+        if not failed and key in self.until:
+            self._forget(key, self._unread_seconds(pod))
         if not (failed and pod.ready) or self.snapshot.asked(pod) or self.has_ready_sibling(pod):
             return None
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
         if not (may_be_local or _may_be_held(self.snapshot, pod)):
             return None
-        # Replicas go one after another, and before a hard deadline each needs time for its replacement.
-        in_turn = self.snapshot.budgets.get(pod.uid) or self.wants_several(pod)
-        hurried = in_turn and causes.near(self.snapshot.deadlines.hard, self.snapshot.now)
-        until = self.timer(f"{pod.workload or pod.key}, unread", pod, 30 if hurried else 60)
+        until = self.timer(key, pod, self._unread_seconds(pod))
         message = f"pod {pod.key} waits for {failed} to be readable"
         return Blocker(Reason.DELAYED, failed, message, until) if until else None
 
@@ -131,6 +148,29 @@ class Holds:
         late = [at + limit for at in begun if at + limit > until + seconds(5)]
         return min(max([until, *late]), until + limit)
 
+    def _forget(self, key: str, length: float) -> None:
+        """Drops a timer whose reason has passed. One that has just begun stays, since another worker may need it."""
+        if key in self.until and self.until[key] <= self.snapshot.now + seconds(length - 3):
+            del self.until[key]
+
+    def _unread_seconds(self, pod: Pod) -> int:
+        """Replicas go one after another, and before a hard deadline each needs time for its replacement."""
+        in_turn = self.snapshot.budgets.get(pod.uid) or self.wants_several(pod)
+        return 30 if in_turn and causes.near(self.snapshot.deadlines.hard, self.snapshot.now) else 60
+
+    def _replaces_hurried(self, pod: Pod) -> Blocker | None:
+        """A node that AWS is about to take has no time for this pod to start all over again."""
+        budgets = self.snapshot.budgets.get(pod.uid, ())
+        for other in self._on_hurried_nodes:
+            began = peers.drain_began(self.snapshot, other)
+            kept = other.workload == pod.workload and (other.released or self._limit)
+            waits = any(budget.covers(other) for budget in budgets) or (kept and not self.has_ready_sibling(pod))
+            if waits and pod.workload and began and pod.created_at >= began.replace(microsecond=0):
+                until = self._hurried[str(other.node)]
+                message = f"pod {pod.key} is starting, and node {other.node} needs it before {stamp(until)}"
+                return Blocker(Reason.PODS_WAITING, pod.key, message, until)
+        return None
+
     def _await_replacement(self, key: str, pod: Pod) -> datetime | None:
         self.timer(key, pod, self._limit)
         until = self.snapshot.after(self.until[key] - seconds(self._limit), self._limit)
@@ -163,10 +203,15 @@ class Holds:
 
     def _last_in_balancer(self, pod: Pod) -> Blocker | None:
         """A budget counts the pods on nodes that have left their load balancer, but a Local Service cannot use them."""
+        snapshot = self.snapshot
         for service, here in self._local:
-            others = [other for other in self.snapshot.elsewhere if other.serving and service.selects(other)]
+            others = [other for other in snapshot.elsewhere if other.serving and service.selects(other)]
             last_here = max(here, key=lambda each: each.name) is pod
-            if last_here and others and not any(peers.stays_longer(self.snapshot, other) for other in others):
+            if not last_here or not others or any(load_balancers.stays_reachable(snapshot, each) for each in others):
+                continue
+            # If the others stay where no balancer reaches them, waiting helps only while some pod is being replaced.
+            replacing = any(service.selects(each) and not each.serving for each in self.siblings(pod))
+            if replacing or len(here) > 1 or not any(peers.stays_longer(snapshot, other) for other in others):
                 return self._last_ready(pod, self._await_replacement(str(pod.workload or pod.key), pod))
         return None
 
@@ -213,7 +258,8 @@ class Holds:
 def pods_needed(snapshot: Snapshot) -> set[tuple[str, str, str]]:
     """The namespaces and labels of the pods on other nodes that the holds must see."""
     needed, hurried = set(), bool(snapshot.budgets and peers.short_of_time(snapshot))
-    for pod in _serving(snapshot):
+    live = (each.pod for each in snapshot.must_go if not (each.pod.deletion_at or each.pod.finished))
+    for pod in live if snapshot.node.ready else _serving(snapshot):
         budgets, last = snapshot.budgets.get(pod.uid, ()), snapshot.attempts.get(pod.uid)
         if hurried or (last and last.answer is Reply.REFUSED):
             needed |= {budget.label for budget in budgets}

@@ -48,7 +48,7 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
     if snapshot.record.excluded_at and any(each.pod.serving and not due(each.pod) for each in snapshot.must_go):
         return node
     for service, here in local_services(snapshot, unready=True):
-        served = any(service.selects(other) and peers.stays_longer(snapshot, other) for other in snapshot.elsewhere)
+        served = any(service.selects(other) and stays_reachable(snapshot, other) for other in snapshot.elsewhere)
         # A pod that must go can be held for longer than those elsewhere last, and is then the only one left.
         stays = all(each.pod not in here for each in snapshot.must_go)
         if not (all(map(due, here)) or (served and stays)):
@@ -57,16 +57,18 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
     return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
 
 
-def included_if_kept(snapshot: Snapshot, going: Collection[str] = ()) -> Node:
+def included_if_kept(snapshot: Snapshot, going: Collection[str] | None = None) -> Node:
     """The Node without our label, if a Local Service's pod here is not `going` after all.
 
+    Without `going` the drain stands still, perhaps for good, so any pod counts while the Services cannot be read.
     The record keeps `excluded_at`, which tells every worker not to expect again that such a pod will go.
     """
     node, record = snapshot.node, snapshot.record
     if not (record.excluded_at and "loadBalancerLabel" in record.changed):
         return node
-    kept = {each.pod.uid for each in snapshot.must_go if not (each.pod.uid in going or snapshot.asked(each.pod))}
-    if not any(pod.uid in kept for _, here in local_services(snapshot) for pod in here):
+    kept = {each.pod.uid for each in snapshot.must_go if not snapshot.asked(each.pod)}.difference(going or ())
+    unsure = kept and going is None and snapshot.unavailable(Read.SERVICES)
+    if not (unsure or any(pod.uid in kept for _, here in local_services(snapshot, unready=True) for pod in here)):
         return node
     changed = tuple(change for change in record.changed if change != "loadBalancerLabel")
     return node.with_label(names.LOAD_BALANCER_LABEL, None).with_record(replace(record, changed=changed))
@@ -82,6 +84,11 @@ def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:
     until = min(filter(None, [snapshot.after(since, wait), latest_start(snapshot.deadlines, snapshot.policy, pod)]))
     message = f"preDrainDelaySeconds holds pod {pod.key} until {stamp(until)}, while the node leaves its load balancer"
     return Blocker(Reason.DELAYED, pod.key, message, until) if snapshot.now < until else None
+
+
+def stays_reachable(snapshot: Snapshot, other: Pod) -> bool:
+    """Whether a Local Service can rely on a pod elsewhere. Control-plane nodes, for one, are in no load balancer."""
+    return other.node not in snapshot.excluded and peers.stays_longer(snapshot, other)
 
 
 def local_services(snapshot: Snapshot, *, unready: bool = False) -> Iterator[tuple[Service, list[Pod]]]:

@@ -170,8 +170,8 @@ def _opened(node: Node, record: Record, policy: Policy, now: datetime) -> Record
         operator = record.operator if node.override else None
         return replace(fresh, changed=record.changed, boot_id=node.boot_id, started_at=now, operator=operator)
     if record.outcome in EMPTIED:  # `finished_at` stays, to say that it was empty before.
-        return replace(record, outcome=None, forced_at=None, forced_by=None)
-    return replace(record, outcome=None, finished_at=None) if record.outcome else record
+        return replace(record, outcome=None, forced_at=None, forced_by=None, held={})
+    return replace(record, outcome=None, finished_at=None, held={}) if record.outcome else record
 
 
 def _without(node: Node, ended: list[Cause], now: datetime) -> Node:

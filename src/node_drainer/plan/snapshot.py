@@ -1,6 +1,6 @@
 """All that a decision may look at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -66,6 +66,8 @@ class Snapshot:
     """The resourceVersion of the cordoned Node, as it was before this worker read any pod."""
     peers: Mapping[str, Node] | None = None
     """The Nodes that have our state label, by name. None if they have not been read."""
+    excluded: Collection[str] = ()
+    """The Nodes that have the exclusion label, whoever put it there. They are read only for a Local Service."""
     elsewhere: Sequence[Pod] = ()
     """Pods that share a workload, a budget or a Service with one here, and are not on this node."""
     workloads: Mapping[str, Workload | None] = field(default_factory=dict)

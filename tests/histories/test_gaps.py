@@ -22,12 +22,12 @@ def gap(h, seconds, *, behind_balancer=False):
     return down
 
 
-def throttle(h, resource, seconds):
+def throttle(h, resource, seconds, label=""):
     """Reads of one resource get a 429 for a moment. Returns the list of those that did."""
     serve, until, throttled = h.api._serve, loop.now + seconds, []
 
     def throttling(call, method, route, *rest):
-        if route.resource == resource and loop.now < until:
+        if route.resource == resource and label in route.query.get("labelSelector", "") and loop.now < until:
             throttled.append(route)
             raise Status(429, "Too many requests", {"retryAfterSeconds": 1}, {"Retry-After": "1"})
         return serve(call, method, route, *rest)
@@ -212,11 +212,29 @@ def test_the_first_spot_node_goes_second_if_last_call_would_leave_it_too_little_
     assert gap(h, 150) == 0
 
 
-@pytest.mark.parametrize(
+each_hold = pytest.mark.parametrize(
     ("on", "budget", "policy"),
     [("aa", None, {}), ("aa", ("minAvailable", 1), {}), ("a", None, SURGE)],
     ids=["last Ready pod", "budget", "surge"],
 )
+
+
+@each_hold
+def test_a_replacement_that_has_only_just_begun_moves_on_before_its_node_runs_out_of_time(history, on, budget, policy):
+    h = history(Workload("web", on, budget=budget, starts=60), nodes="abcd", policy=policy)
+    h.spot_warning("a"), h.wait(2), h.scale_in(node := starting(h)[0].node), h.wait(48), h.spot_warning(node)
+
+    assert (gap(h, 200), h.deleted()) == (0, [])
+
+
+def test_a_replacement_that_is_older_than_the_spot_warning_is_kept_too(history):
+    h = history(Workload("web", "ab", starts=80), nodes="abcd")
+    h.scale_in("a"), h.wait(10), h.spot_warning("b"), h.wait(50), h.scale_in(starting(h)[0].node)
+
+    assert gap(h, 150) == 0
+
+
+@each_hold
 def test_a_scale_in_leaves_a_spot_nodes_starting_replacement_alone(history, on, budget, policy):
     h = history(Workload("web", on, budget=budget, starts=60), nodes="abc", policy=policy)
     h.spot_warning("a"), h.wait(50), h.scale_in(node := starting(h)[0].node)
@@ -244,15 +262,11 @@ def test_a_surge_that_was_called_off_does_not_use_up_the_next_one(history):
 
 
 @pytest.mark.parametrize(("on", "policy"), [("aa", {}), ("a", SURGE)], ids=["last Ready pod", "surge"])
-@pytest.mark.parametrize("blips", [1, 2])
-def test_a_held_pod_that_fails_a_probe_is_kept(history, on, policy, blips):
-    h, down = history(Workload("web", on, starts=120), policy=policy), 0
-    h.scale_in("a"), h.wait(10)
-    for _ in range(blips):
-        h.pods_fail("a", 5)
-        down += gap(h, 50)
+def test_a_held_pod_is_kept_each_time_that_it_fails_its_probes(history, on, policy):
+    h = history(Workload("web", on, starts=200), policy=policy)
+    h.scale_in("a"), h.wait(3), h.pods_fail("a", 2), h.wait(15), h.pods_fail("a", 20)
 
-    assert down + gap(h, 100) <= 5 * blips
+    assert gap(h, 220) <= 20
 
 
 @pytest.mark.parametrize(("on", "policy"), [("aa", {}), ("a", SURGE)], ids=["last Ready pod", "surge"])
@@ -263,8 +277,9 @@ def test_a_held_pod_that_stays_unready_does_not_keep_its_instance(history, on, p
     assert "a" not in h.cluster.nodes
 
 
-def test_pods_that_turn_ready_during_a_slow_write_of_their_node_are_not_all_evicted(history):
+@pytest.mark.parametrize(("cause", "unready"), [("scale_in", 10), ("spot_warning", 8)])
+def test_pods_that_turn_ready_during_a_slow_write_of_their_node_are_not_all_evicted(history, cause, unready):
     h = history(Workload("web", "aa", starts=60))
-    h.webhook("nodes", 7), h.pods_fail("a", 10), h.scale_in("a"), h.wait(11)
+    h.webhook("nodes", 7), h.pods_fail("a", unready), getattr(h, cause)("a"), h.wait(unready + 1)
 
     assert gap(h, 100) == 0

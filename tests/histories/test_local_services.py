@@ -246,6 +246,29 @@ def test_a_pod_on_a_node_that_someone_has_excluded_does_not_serve_a_local_servic
     assert "a" not in h.cluster.nodes
 
 
+@pytest.mark.parametrize("budget", [None, ("minAvailable", 1)])
+def test_a_pod_on_an_excluded_node_does_not_let_two_other_nodes_go_together(history, budget):
+    h = history(Workload("web", "abc", starts=30, local=True, budget=budget), nodes="abcd")
+    h.others_label("c"), h.others_cordon("c"), h.scale_in("a"), h.scale_in("b")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+
+
+def test_the_last_reachable_pod_is_kept_when_it_fails_a_probe(history):
+    h = history(Workload("web", "aab", starts=100, local=True))
+    h.others_label("b"), h.others_cordon("b"), h.scale_in("a"), h.wait(10), h.pods_fail("a", 5)
+
+    assert gap(h, 120, behind_balancer=True) <= 5
+
+
+def test_a_throttled_list_of_the_excluded_nodes_does_not_count_as_an_empty_one(history):
+    h = history(Workload("web", "aab", starts=30, local=True))
+    throttle(h, "nodes", 2, label=EXCLUDED)
+    h.others_label("b"), h.others_cordon("b"), h.scale_in("a")
+
+    assert gap(h, 100, behind_balancer=True) == 0
+
+
 def test_the_only_reachable_pod_of_a_local_service_does_not_wait_for_a_replacement_that_nothing_makes(history):
     h = history(Workload("web", "ab", local=True))
     h.others_label("b"), h.scale_in("a"), h.wait(30)

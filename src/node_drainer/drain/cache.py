@@ -68,6 +68,7 @@ class NodeCache:
             pods = [replace(pod, namespace_labels=self._namespaces.get(pod.namespace)) for pod in pods]
         others = {pod.uid: pod for pod in informer.of_kind(decode.pod) if pod.node != name}
         draining = {node.name: node for node in informer.of(sources.PEERS) if node.name != name}
+        excluded = {node.name for node in informer.of(sources.EXCLUDED_NODES)}
         return Snapshot(
             self.node,
             self.policy,
@@ -82,7 +83,7 @@ class NodeCache:
             control_plane=self._plane,
             rank=self._rank,
             peers=draining if sources.PEERS in listed else None,
-            excluded={node.name for node in informer.of(sources.EXCLUDED_NODES)},
+            excluded=excluded if sources.EXCLUDED_NODES in listed else None,
             elsewhere=list(others.values()),
             workloads=self._workloads,
             services=None if Read.SERVICES in self._unread else list(informer.of_kind(decode.service)),

@@ -33,7 +33,7 @@ from node_drainer.plan.phase import in_progress, result_of
 from node_drainer.policy.drain_policy import Policies
 from node_drainer.telemetry import span
 
-_STANDSTILL, _SLOW_WRITE = seconds(20), seconds(2)
+_STANDSTILL = seconds(20)
 _MANY_PODS, _PASS_SECONDS_PER_POD = 20, 0.0003
 _Event = Listed | Changed | Attempt | Policies | DrainerError
 
@@ -193,7 +193,8 @@ class DrainLoop:
     def _decide_and_write(self) -> Step | None:
         """Decides again after each thing that a step needs first: a heartbeat, a fresh read, or the quorum Lease."""
         cache, api = self._cache, self._ctx.kube.api
-        reread, reread_policies, sent_heartbeat, leased_at = False, False, False, None
+        reread = reread_policies = reloaded = sent_heartbeat = False
+        leased_at = None
         with ExitStack() as leases:
             while True:
                 snapshot, now = cache.read(self._now()), self._now()  # Reading can take a while.
@@ -222,10 +223,10 @@ class DrainLoop:
                     else:
                         self._writer.save(step.node, wait=first and not self._writer.hurried)
                     self._writer.save_rank(step)
-                    if step.removals and not self._writer.hurried and self._now() > now + _SLOW_WRITE:
-                        self._load(with_node=False)  # A pod may have become the last Ready one meanwhile.
-                        continue
-                    return step
+                    if reloaded or not safeguards.is_outdated(snapshot, step, self._now()):
+                        return step
+                    self._load(with_node=True)
+                    reloaded = True
                 else:
                     try:
                         if leased_at is None:

@@ -59,7 +59,9 @@ def pod(raw: Json) -> Pod:
     annotations, volumes = meta.get("annotations") or {}, spec.get("volumes") or ()
     owner: Json = next((o for o in meta.get("ownerReferences") or () if o.get("controller")), {})
     labels, surge = meta.get("labels") or {}, None
-    ready = [c for c in status.get("conditions") or () if c["type"] == "Ready" and c["status"] == "True"]
+    condition: Json = next((c for c in status.get("conditions") or () if c["type"] == "Ready"), {})
+    ready = condition.get("status") == "True"
+    changed_at = datetime.fromisoformat(since) if (since := condition.get("lastTransitionTime")) else None
     # Anyone may write these marks on their own pod, so one that cannot be read counts as none.
     with suppress(ValueError, TypeError, LookupError):
         if names.SURGED in labels:
@@ -81,12 +83,13 @@ def pod(raw: Json) -> Pod:
         workload=_workload_key(meta["namespace"], owner, labels),
         annotations={key: value for key, value in annotations.items() if len(value) <= LONGEST_ANNOTATION},
         surge=surge,
-        ready_at=datetime.fromisoformat(since) if ready and (since := ready[0].get("lastTransitionTime")) else None,
+        ready_at=changed_at if ready else None,
+        unready_at=None if ready else changed_at,
         version=int(meta["resourceVersion"]),
         mirror="kubernetes.io/config.mirror" in annotations,
         pending=status.get("phase") == "Pending",
         finished=status.get("phase") in ("Succeeded", "Failed"),
-        ready=bool(ready),
+        ready=ready,
         critical=spec.get("priorityClassName") in ("system-cluster-critical", "system-node-critical"),
         grace=spec.get("terminationGracePeriodSeconds", 30),
         deletion_at=datetime.fromisoformat(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,

@@ -163,6 +163,7 @@ class Pod:
     """None unless a rule needs them."""
     surge: SurgeMark | None = None
     ready_at: datetime | None = None
+    unready_at: datetime | None = None
     version: int = field(default=0, compare=False)
     mirror: bool = False
     pending: bool = False

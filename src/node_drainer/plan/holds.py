@@ -16,8 +16,8 @@ from node_drainer.plan.deadlines import latest_start
 from node_drainer.plan.pods import verdict
 from node_drainer.plan.snapshot import Read, Snapshot
 
-_FAILED_PROBES = 30
-"""For how many seconds a pod that we are holding may be unready."""
+_FAILED_PROBES = seconds(30)
+"""For how long a pod that we are holding may be unready."""
 
 
 class Holds:
@@ -74,23 +74,23 @@ class Holds:
 
     def while_unready(self, pod: Pod) -> Blocker | None:
         """A pod that is not Ready is kept only if it is likely to serve sooner than another in its place would."""
-        key = f"{pod.key}, unready"
-        if pod.ready:
-            self._forget(key, _FAILED_PROBES)
-        if pod.ready or pod.finished or not self.snapshot.node.ready or self.snapshot.asked(pod):
+        snapshot = self.snapshot
+        if pod.ready or pod.finished or not (pod.workload and snapshot.node.ready) or snapshot.asked(pod):
             return None
-        if (pod.released or pod.workload in self.snapshot.record.held) and not self.has_ready_sibling(pod):
-            until = self.timer(key, pod, _FAILED_PROBES)
-            message = f"pod {pod.key} is not Ready, and is evicted if it stays so"
-            return Blocker(Reason.PODS_WAITING, pod.key, message, until) if until else None
+        was_held = pod.released or pod.workload in snapshot.record.held
+        until = pod.unready_at and self.bounded(pod, min(pod.unready_at, snapshot.now) + _FAILED_PROBES)
+        if was_held and until and self._is_last(pod):
+            return Blocker(Reason.PODS_WAITING, pod.key, f"pod {pod.key} is evicted if it stays unready", until)
         return self._replaces_hurried(pod)
 
     def while_unread(self, pod: Pod) -> Blocker | None:
         """A read that failed for now might have called for a hold or a surge, so it is worth a short wait."""
         failed = self.snapshot.unavailable(Read.WORKLOADS, Read.PODS_ELSEWHERE, Read.SERVICES)
         key = f"{pod.workload or pod.key}, unread"
-        if not failed and key in self.until:
-            self._forget(key, self._unread_seconds(pod))
+        # The next failure gets a new wait. One that has only just begun stays, since another worker may need it.
+        ends = None if failed else self.until.get(key)
+        if ends and ends <= self.snapshot.now + seconds(self._unread_seconds(pod) - 3):
+            del self.until[key]
         if not (failed and pod.ready) or self.snapshot.asked(pod) or self.has_ready_sibling(pod):
             return None
         may_be_local = self._limit and (self.snapshot.services is None or any(pod in here for _, here in self._local))
@@ -148,10 +148,13 @@ class Holds:
         late = [at + limit for at in begun if at + limit > until + seconds(5)]
         return min(max([until, *late]), until + limit)
 
-    def _forget(self, key: str, length: float) -> None:
-        """Drops a timer whose reason has passed. One that has just begun stays, since another worker may need it."""
-        if key in self.until and self.until[key] <= self.snapshot.now + seconds(length - 3):
-            del self.until[key]
+    def _is_last(self, pod: Pod) -> bool:
+        """Whether its workload, or one of its Local Services, has no other pod to rely on."""
+        snapshot = self.snapshot
+        return not self.has_ready_sibling(pod) or any(
+            pod in here and not load_balancers.served_elsewhere(snapshot, service)
+            for service, here in load_balancers.local_services(snapshot, unready=True)
+        )
 
     def _unread_seconds(self, pod: Pod) -> int:
         """Replicas go one after another, and before a hard deadline each needs time for its replacement."""
@@ -160,12 +163,13 @@ class Holds:
 
     def _replaces_hurried(self, pod: Pod) -> Blocker | None:
         """A node that AWS is about to take has no time for this pod to start all over again."""
+        # A younger pod loses little by moving on, while this node can still let it. An older one is hardly starting.
+        if not seconds(10) < self.snapshot.now - pod.created_at < seconds(600):
+            return None
         budgets = self.snapshot.budgets.get(pod.uid, ())
         for other in self._on_hurried_nodes:
-            began = peers.drain_began(self.snapshot, other)
-            kept = other.workload == pod.workload and (other.released or self._limit)
-            waits = any(budget.covers(other) for budget in budgets) or (kept and not self.has_ready_sibling(pod))
-            if waits and pod.workload and began and pod.created_at >= began.replace(microsecond=0):
+            held = other.workload == pod.workload and (other.released or self._limit)
+            if any(budget.covers(other) for budget in budgets) or (held and self._is_last(pod)):
                 until = self._hurried[str(other.node)]
                 message = f"pod {pod.key} is starting, and node {other.node} needs it before {stamp(until)}"
                 return Blocker(Reason.PODS_WAITING, pod.key, message, until)
@@ -207,11 +211,11 @@ class Holds:
         for service, here in self._local:
             others = [other for other in snapshot.elsewhere if other.serving and service.selects(other)]
             last_here = max(here, key=lambda each: each.name) is pod
-            if not last_here or not others or any(load_balancers.stays_reachable(snapshot, each) for each in others):
+            if not last_here or not others or load_balancers.served_elsewhere(snapshot, service):
                 continue
             # If the others stay where no balancer reaches them, waiting helps only while some pod is being replaced.
             replacing = any(service.selects(each) and not each.serving for each in self.siblings(pod))
-            if replacing or len(here) > 1 or not any(peers.stays_longer(snapshot, other) for other in others):
+            if replacing or len(here) > 1 or not all(peers.stays_longer(snapshot, other) for other in others):
                 return self._last_ready(pod, self._await_replacement(str(pod.workload or pod.key), pod))
         return None
 

@@ -48,10 +48,9 @@ def excluded_if_safe(snapshot: Snapshot, due: Callable[[Pod], bool] = lambda _: 
     if snapshot.record.excluded_at and any(each.pod.serving and not due(each.pod) for each in snapshot.must_go):
         return node
     for service, here in local_services(snapshot, unready=True):
-        served = any(service.selects(other) and stays_reachable(snapshot, other) for other in snapshot.elsewhere)
         # A pod that must go can be held for longer than those elsewhere last, and is then the only one left.
         stays = all(each.pod not in here for each in snapshot.must_go)
-        if not (all(map(due, here)) or (served and stays)):
+        if not (all(map(due, here)) or (stays and served_elsewhere(snapshot, service))):
             return node
     record = replace(snapshot.record, excluded_at=snapshot.now)
     return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, "loadBalancerLabel")
@@ -86,9 +85,12 @@ def delay(snapshot: Snapshot, pod: Pod) -> Blocker | None:
     return Blocker(Reason.DELAYED, pod.key, message, until) if snapshot.now < until else None
 
 
-def stays_reachable(snapshot: Snapshot, other: Pod) -> bool:
-    """Whether a Local Service can rely on a pod elsewhere. Control-plane nodes, for one, are in no load balancer."""
-    return other.node not in snapshot.excluded and peers.stays_longer(snapshot, other)
+def served_elsewhere(snapshot: Snapshot, service: Service) -> bool:
+    """Whether a Local Service can rely on another node. Control-plane nodes, for one, are in no load balancer."""
+    return (excluded := snapshot.excluded) is not None and any(
+        service.selects(other) and other.node not in excluded and peers.stays_longer(snapshot, other)
+        for other in snapshot.elsewhere
+    )
 
 
 def local_services(snapshot: Snapshot, *, unready: bool = False) -> Iterator[tuple[Service, list[Pod]]]:

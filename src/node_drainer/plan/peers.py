@@ -64,12 +64,6 @@ def goes_first(snapshot: Snapshot, other: Pod) -> bool:
     return bool(other.serving and peer and in_progress(peer, snapshot.now) and not _ranks_after(peer, snapshot.node))
 
 
-def drain_began(snapshot: Snapshot, other: Pod) -> datetime | None:
-    """When the drain of another pod's node began."""
-    peer = (snapshot.peers or {}).get(str(other.node))
-    return peer.record.started_at if peer and peer.record else None
-
-
 def _ranks_after(peer: Node, node: Node) -> bool:
     theirs, ours = peer.record and peer.record.rank, node.record and node.record.rank
     return bool(theirs and ours and theirs > ours)

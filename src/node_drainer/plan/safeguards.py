@@ -1,5 +1,8 @@
 """What the controller must do before it carries out a step, and when it may leave a drain to the sweep."""
 
+from datetime import datetime
+
+from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node
 from node_drainer.model.outcome import Reason
 from node_drainer.model.record import EMPTY
@@ -11,6 +14,7 @@ from node_drainer.plan.snapshot import Snapshot
 
 # A hook with a shorter timeout could expire if one sweep were missed.
 _SLOW_HOOK = 300
+_SLOW_WRITE = seconds(2)
 
 
 def needs_fresh_read(snapshot: Snapshot, step: Step) -> bool:
@@ -29,6 +33,14 @@ def needs_fresh_read(snapshot: Snapshot, step: Step) -> bool:
         or unranked
         or set(new.skipped) - set(old.skipped)
     )
+
+
+def is_outdated(snapshot: Snapshot, step: Step, now: datetime) -> bool:
+    """Whether the Node took so long to write that a pod which the step removes may have become the last Ready one."""
+    if now < snapshot.now + _SLOW_WRITE or (step.node.record or EMPTY).forced_at:
+        return False
+    hurried = causes.near(snapshot.deadlines.hard, now)  # Then only a pod that was not Ready is worth another read.
+    return any(not (hurried and removal.pod.ready) for removal in step.removals)
 
 
 def contradicts_pause(snapshot: Snapshot, step: Step) -> bool:

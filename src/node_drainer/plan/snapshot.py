@@ -66,7 +66,7 @@ class Snapshot:
     """The resourceVersion of the cordoned Node, as it was before this worker read any pod."""
     peers: Mapping[str, Node] | None = None
     """The Nodes that have our state label, by name. None if they have not been read."""
-    excluded: Collection[str] = ()
+    excluded: Collection[str] | None = None
     """The Nodes that have the exclusion label, whoever put it there. They are read only for a Local Service."""
     elsewhere: Sequence[Pod] = ()
     """Pods that share a workload, a budget or a Service with one here, and are not on this node."""

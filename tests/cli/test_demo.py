@@ -83,6 +83,8 @@ def test_ctrl_c_during_a_drain_leaves_no_process_and_no_file(tmp_path):
         return found
 
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}, "text": True}
+    # A shell starts a background job with SIGINT ignored, and the demo would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(DEMO, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as demo:
         next(line for line in demo.stdout if "leaves" in line)
         assert len(processes()) > 5

@@ -4,6 +4,8 @@ from functools import cache
 
 import pytest
 
+pytest.register_assert_rewrite("tests.cycle.rig", "tests.deploy.template", "tests.serving.support")
+
 # Before anything imports an SDK, so that no test can find a real account.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]

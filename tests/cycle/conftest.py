@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.cycle.rig")
-
-from tests.cycle.rig import Rig  # noqa: E402
+from tests.cycle.rig import Rig
 
 
 @pytest.fixture

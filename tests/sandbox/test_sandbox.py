@@ -3,10 +3,13 @@
 import base64
 import json
 import os
+import signal
 import ssl
 import subprocess
 import sys
+import threading
 import time
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from node_drainer.sandbox import Killed, KubeError, binaries, is_ready, until
+from node_drainer.sandbox.client import Mirror
 
 PODS = "/api/v1/namespaces/default/pods"
 JSON = {"Content-Type": "application/json"}
@@ -265,6 +269,41 @@ def test_reset_removes_what_finalizers_hold_and_puts_the_manifest_back(box):
     with pytest.raises(KubeError, match='404 namespaces "shop" not found'):
         box.kube.get("/api/v1/namespaces/shop")
     assert connect(box.env).request("GET", "/apis/node-drainer.io/v1alpha1/nodecycles").status == 200
+
+
+@contextmanager
+def starved(box, program):
+    """The program gets no CPU for a while, as on a busy machine. Yields whether it runs again."""
+    process, runs = box._plane._processes[program], threading.Event()
+    process.send_signal(signal.SIGSTOP)
+    timer = threading.Timer(1.5, lambda: (runs.set(), process.send_signal(signal.SIGCONT)))
+    timer.start()
+    try:
+        yield runs
+    finally:
+        timer.join()
+
+
+def test_reset_waits_for_a_controller_that_could_still_replace_a_deleted_pod(box):
+    box.add_group()
+    box.add_deployment("web", 3)
+    with starved(box, "kube-controller-manager") as runs:
+        box.reset()
+        assert runs.is_set()
+    assert [box.kube.list(path) for path in ("/api/v1/pods", "/apis/apps/v1/replicasets")] == [[], []]
+
+
+def test_a_workload_is_made_only_once_the_scheduler_has_seen_the_nodes(box):
+    made = []
+    with (
+        starved(box, "kube-scheduler") as runs,
+        closing(Mirror(box.kube, PODS, lambda _: made.append(runs.is_set()))) as pods,
+    ):
+        pods.start()
+        box.add_group(size=2)
+        names = box.add_deployment("web", 2)
+    assert set(made) == {True}
+    assert [pod["metadata"]["name"] for pod in box.kube.list("/api/v1/pods")] == names
 
 
 def test_an_invocation_sees_the_sandbox_s_environment_and_leaves_ours_alone(lambda_box, monkeypatch):

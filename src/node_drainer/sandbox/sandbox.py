@@ -49,7 +49,7 @@ class Sandbox(Machines, Workloads, Function):
             self._plane = plane = ControlPlane(stack, self.tokens.url)
             self.kube, self.kubeconfig, self.kubectl_path = plane.kube, plane.kubeconfig, plane.programs / "kubectl"
             self.install()
-            self._snapshot = EtcdSnapshot(plane.etcd_url)
+            self._snapshot = EtcdSnapshot(plane.etcd_url, self.kube)
             plane.start_controllers()
             self.kubelet = Kubelet(stack, self.kube)
             self.front = Front(stack, plane, self.tokens, self._publish_cluster)

@@ -6,7 +6,8 @@ import time
 
 import urllib3
 
-from node_drainer.sandbox.client import Json
+from node_drainer.sandbox import probes
+from node_drainer.sandbox.client import Json, Kube
 
 # What the API server keeps up by itself.
 UNTOUCHED = (
@@ -27,7 +28,8 @@ FIRST = ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "po
 
 
 class EtcdSnapshot:
-    def __init__(self, etcd_url: str) -> None:
+    def __init__(self, etcd_url: str, kube: Kube) -> None:
+        self._kube = kube
         self._pool = urllib3.connection_from_url(etcd_url, timeout=60)
         self._saved = self._read(keys_only=False)
 
@@ -42,6 +44,9 @@ class EtcdSnapshot:
             # One at a time: a watcher that reconnects would miss deletions that share a revision.
             for key in sorted(new, key=_order):
                 self._call("deleterange", key=now[key]["key"])
+            # A controller that sees a pod go before its owner makes another.
+            for resource in probes.OWNERS.intersection(map(_resource, new)):
+                probes.wait_for_controller(self._kube, resource)
             # Controllers may have writes under way, and admission policies are reloaded only once a second.
             time.sleep(1.2 if any("admissionpolic" in key for key in new) else 0.03)
             now = self._read()
@@ -61,8 +66,12 @@ class EtcdSnapshot:
         return reply
 
 
+def _resource(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def _order(key: str) -> int:
-    kind = key.partition("/")[0]
+    kind = _resource(key)
     return FIRST.index(kind) if kind in FIRST else len(FIRST)
 
 

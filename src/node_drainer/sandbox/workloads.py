@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from node_drainer.sandbox import kubelet
+from node_drainer.sandbox import kubelet, probes
 from node_drainer.sandbox.client import Json, Kube, Mirror, is_serving, selector, until
 
 Labels = dict[str, str]
@@ -27,6 +28,8 @@ class Workloads:
 
     def __init__(self) -> None:
         self._numbers: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
+        self._schedulable: set[str] = set()
+        self._probing = threading.Lock()
 
     def add_pods(
         self,
@@ -178,6 +181,10 @@ class Workloads:
         self, kind: str, name: str, spec: Json, *, on: str | None = None, namespace: str = "default", **options: Any
     ) -> list[str]:
         self.add_namespace(namespace)
+        with self._probing:
+            if (nodes := self.kubelet.ready_nodes.copy()) - self._schedulable:
+                probes.wait_for_scheduler(self.kube)
+                self._schedulable = nodes
         if on:
             term = {
                 "weight": 100,

@@ -9,6 +9,8 @@ SAM_BUILD := LAMBDA_PYTHON="$(CURDIR)/.venv-313/bin/python" $(SAM) build
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
+# The installs compile nothing, so without a cache each process of each test would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo picture test lint bench histories build build-native release test-terraform
 

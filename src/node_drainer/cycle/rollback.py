@@ -6,6 +6,7 @@ from node_drainer.cycle import marks, preconditions, steps
 from node_drainer.cycle.decision import Decision, Write, call, wait, wait_for_call
 from node_drainer.cycle.observed import CYCLE_TAG, Observed
 from node_drainer.model.cluster import Node
+from node_drainer.plan.causes import records
 from node_drainer.policy.node_cycle import Call, CycleSpec, CycleStatus, CycleStep, Target
 
 
@@ -28,6 +29,8 @@ class Rollback:
             return Decision(target, Write.CANCEL_DRAIN)
         if new and self._unusable(target) and marks.restored(new, self.cycle_id, observed) != new:
             return Decision(replace(target, vacating=False), Write.CANCEL_REPLACEMENT_DRAIN)
+        if old and old.record and records.is_evicting(old.record, observed.now) and not observed.gone(target):
+            return wait(target, "it is uncordoned once its evictions have landed")
         return None
 
     def _check_surge(self, target: Target) -> Decision | None:

@@ -115,10 +115,10 @@ def concluded(node: Node, outcome: Outcome | None, now: datetime, *, answered: b
 def restore(node: Node, now: datetime) -> Node:
     """Drops the causes that are over, for a node whose instance is seen to be running and in service."""
     over = [cause for cause in node.causes if causes.is_over(cause, node, now)]
-    return _without(node, over, now) if node.ready and not _is_evicting(node.record or EMPTY, now) else node
+    return _without(node, over, now) if node.ready and not is_evicting(node.record or EMPTY, now) else node
 
 
-def _is_evicting(record: Record, now: datetime) -> bool:
+def is_evicting(record: Record, now: datetime) -> bool:
     """Other drains rely on the pods of a restored node, so they must have seen its evictions land."""
     return record.evictions_land_by is not None and now < record.evictions_land_by
 
@@ -186,7 +186,7 @@ def _opened(node: Node, record: Record, policy: Policy, now: datetime) -> Record
         kept = tuple(replace(c, boot_id=c.boot_id or record.boot_id) if c.started else c for c in record.causes)
         fresh = Record(id=_drain_id(node, now), causes=kept, closed=record.closed, unknown=record.unknown)
         operator = record.operator if node.override else None
-        if _is_evicting(record, now):
+        if is_evicting(record, now):
             fresh = replace(fresh, rank=record.rank, evictions_land_by=record.evictions_land_by)
         return replace(fresh, changed=record.changed, boot_id=node.boot_id, started_at=now, operator=operator)
     if record.outcome is Outcome.DRAINED:  # A Spot drain passes the last gates sooner than an answer may.

@@ -347,3 +347,16 @@ def test_two_workers_do_not_fight_over_a_pod_that_only_one_has_seen_leave_its_ba
     h = history(Workload("web", local=True), first_sweep=13, seed=483)
     h.webhook("evictions", 2), h.late(20), h.spot_warning("a"), h.wait(45)
     assert (h.evicted(), h.judge.requests["PATCH", "nodes"] < 40) == (["web"], True)
+
+
+def test_a_cycle_that_is_deleted_while_its_evictions_may_be_in_flight_brings_its_node_back(history):
+    h = history(PLAIN)
+    h.cycle({"nodeNames": ["a"]}), h.sweep(), h.wait(40), h.sweep(), h.wait(0.3), h.cycle_is_deleted(), h.wait(400)
+    assert (h.instance("a").lifecycle, h.cordoned(), h.account.groups["workers"].desired) == ("InService", "", 3)
+
+
+def test_a_worker_that_could_not_record_maintenance_does_not_revive_it_once_it_is_closed(history):
+    h = history()
+    h.scale_in_to_warm_pool("a"), h.doze(50), h.webhook("nodes", "down"), h.override("a", "force"), h.retirement("a")
+    h.wait(25), h.webhook("nodes", None), h.maintenance_closes("a"), h.wait(90)
+    assert h.cordoned() == ""

@@ -72,7 +72,7 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
         return new
     record, theirs, known = ours.record, new.record, {cause.kind for cause in (*old.causes, *new.causes)}
     if theirs != old.record:
-        if not (unheard := [cause for cause in ours.causes if cause.kind not in known]):
+        if not (unheard := [c for c in ours.causes if c.kind not in known and c.id not in (theirs or EMPTY).closed]):
             return new
         if record and theirs and theirs.started_at:
             changed = tuple(dict.fromkeys((*theirs.changed, *record.changed)))

@@ -51,6 +51,7 @@ class Availability:
         """Each by the workload's name."""
         self.released = {}
         self._states, self._losses, self._ours, self._replaced_at, self._counted = {}, defaultdict(list), set(), {}, {}
+        self._served_until = {}
 
     # The sums
 
@@ -69,6 +70,8 @@ class Availability:
                 self._replaced_at[pod] = loop.now
             if pod in self.released and self._is_replaced(pod):
                 self._replaced_at[pod] = math.inf
+        for pod in pods if workload.local else ():
+            self._served_until[pod] = math.inf if pod.serving else min(self._served_until.get(pod, -math.inf), loop.now)
         if old and loop.now:
             self.seconds_below[name] += old.below * (loop.now - old.since)
             self.seconds_unreachable[name] += old.unreachable * (loop.now - old.since)
@@ -171,6 +174,12 @@ class Availability:
 
     def _just_lost(self, call, pod):
         return sum(lost for at, lost in self._losses[pod.workload] if at >= loop.now - call.slack)
+
+    def just_became_last(self, call, pod):
+        """Whether someone else has only just taken another of a Local Service's pods from that node."""
+        beside = (each for each in self._served_until if (each.workload, each.node) == (pod.workload, pod.node))
+        theirs = set(beside) - {each.pod for each in self._judge.removals}
+        return any(loop.now - call.slack <= self._served_until[each] <= loop.now for each in theirs)
 
     def _just_excluded(self, call, name):
         return self._judge.since(name, "excluded") >= loop.now - call.slack

@@ -542,6 +542,13 @@ class History:
         for kind, message in self.cycles.leftovers():
             judge.require(False, kind, message)
 
+    def _let_into_balancers(self, name):
+        """Whoever keeps a Local Service's pod out of its balancer refuses the move of the last one that it reaches."""
+        theirs = "excluded" in self.judge.facts(name) and f"{EXCLUDED}=true" not in self.judge.ours[name]
+        if theirs and any(pod.workload.local for pod in self.cluster.on(name)) and "usable" in self.judge.facts(name):
+            with self.cluster.editing(name) as node:
+                del node["metadata"]["labels"][EXCLUDED]
+
     def _mend_until(self, done, most):
         for _ in range(0, most, 5):
             if done():
@@ -555,6 +562,7 @@ class History:
                     mend(name)
                 if self.judge.facts(name) & {PRE_DRAIN, PRE_TERMINATE}:
                     self.holds_lift(name)
+                self._let_into_balancers(name)
             for pod in [pod for pod in self.cluster.pods.values() if pod.starting]:
                 self.cluster.started(pod)
             self.wait(5)

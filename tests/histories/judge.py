@@ -190,6 +190,7 @@ class Judge:
         balancer = self._history.balancers.get(pod.workload)
         others = {other.node for other in self._cluster.of(pod.workload) if other.serving and other is not pod}
         last = pod.serving and others and pod.node not in others and pod.ready_changed < self.began(instance)
+        last = last and not self.availability.just_became_last(call, pod)
         if balancer and last and not self.availability.must_leave(call, pod):
             self._check_left(instance, balancer, what)
 

@@ -192,3 +192,10 @@ def test_the_only_reachable_pod_of_a_local_service_is_surged(history):
 
     assert gap(h, 70, behind_balancer=True) == 0
     assert "a" not in h.cluster.nodes
+
+
+def test_a_pod_serves_on_until_its_replacements_node_is_let_into_the_balancer(history):
+    h = history(Workload("web", local=True), nodes="ab")
+    h.others_label("b"), h.scale_in("a")
+
+    assert (gap(h, 70, behind_balancer=True), h.answer("a")) == (0, None)

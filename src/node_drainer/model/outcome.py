@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 
 class Outcome(StrEnum):
@@ -92,17 +92,14 @@ class Blocker:
         return self.lasts or self.reason not in CLEARS_ALONE
 
 
-_BLOCKERS = TypeAdapter(list[Blocker])
+_BLOCKERS = TypeAdapter(list[Blocker], config=ConfigDict(defer_build=True))
 
 
 def dump_stuck(blockers: Iterable[Blocker]) -> str | None:
     """The first ten that are stuck, as the Node keeps them for `status`."""
     stuck = sorted({replace(b, message=_line(b.message)) for b in blockers if b.stuck}, key=lambda b: b.message)
-    return (
-        _BLOCKERS.dump_json(stuck[:10], exclude_defaults=True, exclude={"__all__": {"until"}}).decode()
-        if stuck
-        else None
-    )
+    text = _BLOCKERS.dump_json(stuck[:10], exclude_defaults=True, exclude={"__all__": {"until"}})
+    return text.decode() if stuck else None
 
 
 def load_stuck(text: str) -> list[Blocker]:

@@ -6,8 +6,6 @@ import gc
 # What the imports create lives as long as the process, and searching it for garbage would take a tenth of a cold start.
 gc.disable()
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -99,28 +97,21 @@ def _batch(ctx: Context, records: list[Any]) -> Json:
     messages = [record if isinstance(record, dict) else {} for record in records]
     if messages and not any("messageId" in message for message in messages):
         raise BadInput("Records.0.messageId is missing; only SQS batches are understood")
-    failed, sources, notices = list[Any](), list[Any](), list[Notice]()
+    failed, sources, notices = [], [], list[Notice]()
     for message in messages:
-        with _failing_alone([message.get("messageId")], failed):
+        source = message.get("messageId")
+        try:
             found = _parse(ctx, message.get("body")).notices
-            sources += [message.get("messageId")] * len(found)
+            sources += [source] * len(found)
             notices += found
-    with _failing_alone(sources, failed):
-        results = handle_notices(ctx, notices, durable=True)
-        failed += [source for source, result in zip(sources, results, strict=True) if isinstance(result, Exception)]
+        except Exception as error:
+            failed.append(source)
+            log.error("failed", messageId=source, error=str(error), exc_info=not isinstance(error, DrainerError))
+    results = handle_notices(ctx, notices, durable=True)
+    failed += [source for source, result in zip(sources, results, strict=True) if isinstance(result, Exception)]
     # Lambda fails the whole batch if the reply has an id that is empty or that it does not know.
     named = dict.fromkeys(source for source in failed if source and isinstance(source, str | int))
     return {"batchItemFailures": [{"itemIdentifier": source} for source in named]}
-
-
-@contextmanager
-def _failing_alone(message_ids: list[Any], failed: list[Any]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        failed += message_ids
-        for message_id in message_ids:
-            log.error("failed", messageId=message_id, error=str(error), exc_info=not isinstance(error, DrainerError))
 
 
 def _parse(ctx: Context, event: Any) -> Parsed:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from node_drainer.model.errors import BadInput
-from node_drainer.notices import ec2
+from node_drainer.notices import shapes
 from tests.support import ROOT, answers, cordoned, outcomes, pod_names, sample, stuck_pod
 
 
@@ -75,7 +75,7 @@ def test_a_message_with_an_absurd_time_or_no_id_or_that_hits_a_bug_costs_no_othe
     first, second = box.add_group(size=2)
     absurd = box.cloud.maintenance([first.id], starts_in=3600)
     absurd["detail"]["startTime"] = "Thu, 05 Mar 99999999999999999999 09:00:00 GMT"
-    monkeypatch.setattr(ec2.Rebalance, "notices", lambda _: 1 / 0)
+    monkeypatch.setattr(shapes.Rebalance, "notices", lambda _: 1 / 0)
     event = batch(absurd=absurd, bug=box.cloud.rebalance(first.id), good=box.cloud.spot_warning(first.id))
     event["Records"] += [None, {"body": "{"}, {"messageId": "", "body": "{"}, {"messageId": [], "body": "{"}]
     event["Records"] += [{"body": json.dumps(box.cloud.spot_warning(second.id))}]

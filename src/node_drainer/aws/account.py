@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from node_drainer.aws.session import Json, Session, failure, reading
 from node_drainer.model import names
@@ -22,9 +23,8 @@ class Aws:
 
     def instances(self, ids: Sequence[str]) -> dict[str, Instance]:
         """Those that EC2 knows. They are asked for by id, since a filter fails while any zone is disrupted."""
-        found = [raw for start in range(0, len(ids), 200) for raw in self._described(list(ids[start : start + 200]))]
-        with reading("ec2:DescribeInstances"):
-            return {raw["InstanceId"]: _instance(raw) for raw in found}
+        found = [each for start in range(0, len(ids), 200) for each in self._by_id(list(ids[start : start + 200]))]
+        return {instance.id: instance for instance in found}
 
     def instances_by_zone(self, zones: Mapping[str, str]) -> tuple[dict[str, Instance], dict[str, str]]:
         """Takes each id with its zone, since one id in a disrupted zone fails a whole call.
@@ -44,10 +44,12 @@ class Aws:
     def halted(self, tag: str) -> list[Instance]:
         """Those with this tag that have stopped, or are on their way down."""
         states = {"Name": "instance-state-name", "Values": ["stopping", "stopped", "shutting-down"]}
-        wanted = [{"Name": "tag-key", "Values": [tag]}, states]
-        found = self.session.items("ec2", "describe_instances", "Reservations[].Instances[]", Filters=wanted)
-        with reading("ec2:DescribeInstances"):
-            return [_instance(raw) for raw in found]
+        return self._instances(Filters=[{"Name": "tag-key", "Values": [tag]}, states])
+
+    def groups(self, **query: Any) -> list[Group]:
+        query["PaginationConfig"] = {"PageSize": 100}
+        found = self.session.items(_SCALING, "describe_auto_scaling_groups", "AutoScalingGroups", **query)
+        return [_group(raw) for raw in found]
 
     def groups_tagged(self, key: str) -> list[Group]:
         return self.groups(Filters=[{"Name": "tag-key", "Values": [key]}])
@@ -84,9 +86,7 @@ class Aws:
 
     def publish(self, events: Sequence[tuple[str, Json]]) -> list[tuple[str, Json]]:
         """Puts at most ten (type, detail) on the default bus, and returns those that it did not take."""
-        entries = [
-            {"Source": names.SOURCE, "DetailType": kind, "Detail": json.dumps(detail)} for kind, detail in events
-        ]
+        entries = [{"Source": names.SOURCE, "DetailType": kind, "Detail": json.dumps(body)} for kind, body in events]
         reply = self.session.call("events", "put_events", Entries=entries)
         with reading("events:PutEvents"):
             codes = [result.get("ErrorCode") for result in reply["Entries"]]
@@ -95,44 +95,35 @@ class Aws:
             raise error
         return [event for event, code in zip(events, codes, strict=True) if code]
 
-    def _described(self, ids: list[str]) -> list[Json]:
+    def _instances(self, **query: Any) -> list[Instance]:
+        found = self.session.items("ec2", "describe_instances", "Reservations[].Instances[]", **query)
+        with reading("ec2:DescribeInstances"):
+            return [_instance(raw) for raw in found]
+
+    def _by_id(self, ids: list[str]) -> list[Instance]:
         """An id that EC2 does not know fails the whole call, and the error names it."""
         while ids:
             try:
-                return self.session.items(
-                    "ec2", "describe_instances", "Reservations[].Instances[]", hurry=True, InstanceIds=ids
-                )
+                return self._instances(InstanceIds=ids, hurry=True)
             except Refused as error:
                 if "(InvalidInstanceID." not in str(error):
                     raise
                 named = set(re.findall(r"[\w-]+", str(error)))
                 if len(ids) > 1 and named.isdisjoint(ids):
-                    return self._described(ids[::2]) + self._described(ids[1::2])
+                    return self._by_id(ids[::2]) + self._by_id(ids[1::2])
                 ids = [each for each in ids if each not in named and len(ids) > 1]
         return []
 
     def _act(self, operation: str, group: str, hook: str, instance_id: str, token: str | None, **more: str) -> bool:
         more |= {"AutoScalingGroupName": group, "LifecycleHookName": hook, "InstanceId": instance_id}
+        more |= {"LifecycleActionToken": token} if token else {}
         try:
-            self.session.call(
-                _SCALING, operation, hurry=True, **more, **{"LifecycleActionToken": token} if token else {}
-            )
+            self.session.call(_SCALING, operation, hurry=True, **more)
         except Refused as error:
             if "No active Lifecycle Action found" in str(error):
                 return False
             raise Refused(str(error).replace(token, "<token>") if token else str(error)) from None
         return True
-
-    def groups(self, **query: object) -> list[Group]:
-        found = self.session.items(
-            _SCALING,
-            "describe_auto_scaling_groups",
-            "AutoScalingGroups",
-            hurry=False,
-            PaginationConfig={"PageSize": 100},
-            **query,
-        )
-        return [_group(raw) for raw in found]
 
 
 def _instance(raw: Json) -> Instance:
@@ -154,24 +145,22 @@ def _hook(raw: Json) -> Hook:
 def _group(raw: Json) -> Group:
     mixed = raw.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
     retention = raw.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
-    templates = [
-        raw.get("LaunchTemplate"),
-        *(entry.get("LaunchTemplateSpecification") for entry in [mixed, *mixed.get("Overrides", ())]),
-    ]
+    overrides, members = mixed.get("Overrides", ()), raw.get("Instances", ())
+    templates = [raw.get("LaunchTemplate"), *(each.get("LaunchTemplateSpecification") for each in [mixed, *overrides])]
+    has_weights = any(each.get("WeightedCapacity") for each in (*overrides, *members))
     return Group(
         name=raw["AutoScalingGroupName"],
         min_size=raw["MinSize"],
         max_size=raw["MaxSize"],
         desired=raw["DesiredCapacity"],
         tags=_tags(raw),
-        members=tuple(_member(member, raw["AutoScalingGroupName"]) for member in raw.get("Instances", ())),
+        members=tuple(_member(member, raw["AutoScalingGroupName"]) for member in members),
         templates=tuple(_template(template) for template in templates if template),
         warm_pool="WarmPoolConfiguration" in raw,
         load_balanced=any(raw.get(key) for key in ("LoadBalancerNames", "TargetGroupARNs", "TrafficSources")),
         suspended=tuple(process.get("ProcessName", "") for process in raw.get("SuspendedProcesses", ())),
         retains=retention.get("TerminateHookAbandon") == "retain",
-        weighted=raw.get("DesiredCapacityType", "units") != "units"
-        or any(each.get("WeightedCapacity") for each in (*mixed.get("Overrides", ()), *raw.get("Instances", ()))),
+        weighted=has_weights or raw.get("DesiredCapacityType", "units") != "units",
     )
 
 

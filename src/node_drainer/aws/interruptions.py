@@ -1,9 +1,9 @@
 """What EC2 knows of the interruptions to come, whether or not their events arrived."""
 
-from typing import Any
-
 from node_drainer.aws.session import Json, Session
-from node_drainer.model.cloud import Reclaim, ScheduledEvent
+from node_drainer.model.cloud import SPOT_WARNING, ScheduledEvent
+from node_drainer.model.notice import Notice
+from node_drainer.model.record import Cause, Kind
 
 # A reclaim for capacity goes straight to its final code, while the instance still runs.
 _RECLAIMING = [
@@ -16,14 +16,15 @@ _RECLAIMING = [
 _EVENT_CODES = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 
 
-def reclaims(session: Session) -> list[Reclaim]:
+def reclaims(session: Session) -> list[Notice]:
     """A request keeps its code for hours after its instance is gone, so most of these are old."""
-    wanted = [{"Name": "status-code", "Values": _RECLAIMING}]
-    return [
-        Reclaim(raw.get("SpotInstanceRequestId") or raw["InstanceId"], raw["InstanceId"], raw["Status"]["UpdateTime"])
-        for raw in session.items("ec2", "describe_spot_instance_requests", "SpotInstanceRequests", Filters=wanted)
-        if raw.get("InstanceId") and raw.get("Status", {}).get("UpdateTime")
-    ]
+    wanted, found = [{"Name": "status-code", "Values": _RECLAIMING}], []
+    for raw in session.items("ec2", "describe_spot_instance_requests", "SpotInstanceRequests", Filters=wanted):
+        if (instance_id := raw.get("InstanceId")) and (at := raw.get("Status", {}).get("UpdateTime")):
+            request_id = raw.get("SpotInstanceRequestId") or instance_id
+            cause = Cause(kind=Kind.SPOT, id=request_id, at=at, deadline=at + SPOT_WARNING, unannounced=True)
+            found.append(Notice(instance_id, cause))
+    return found
 
 
 def is_fulfilled(session: Session, instance_id: str) -> bool:
@@ -33,35 +34,23 @@ def is_fulfilled(session: Session, instance_id: str) -> bool:
     return {raw.get("Status", {}).get("Code") for raw in found} == {"fulfilled"}
 
 
-def scheduled_events(session: Session) -> list[ScheduledEvent]:
-    return _scheduled_events(_statuses(session, Filters=[{"Name": "event.code", "Values": _EVENT_CODES}]))
-
-
-def scheduled_for(session: Session, instance_id: str) -> list[ScheduledEvent] | None:
-    """None if EC2 gives no status for the instance."""
-    found = _statuses(session, hurry=True, InstanceIds=[instance_id])
-    return _scheduled_events(found) if found else None
-
-
-def _statuses(session: Session, **query: Any) -> list[Json]:
-    """Stopped instances are included, so that an event that is not listed is known to be gone."""
-    return session.items("ec2", "describe_instance_status", "InstanceStatuses", IncludeAllInstances=True, **query)
-
-
-def _scheduled_events(found: list[Json]) -> list[ScheduledEvent]:
-    return [
-        _scheduled_event(status["InstanceId"], raw)
+def scheduled_events(session: Session, instance_id: str | None = None) -> dict[str, list[ScheduledEvent]]:
+    """By instance id, for one instance or for all that have any. One for which EC2 gives no status is left out."""
+    query: Json = {"Filters": [{"Name": "event.code", "Values": _EVENT_CODES}]}
+    query = {"InstanceIds": [instance_id], "hurry": True} if instance_id else query
+    # Stopped instances are included, so that an event that is not listed is known to be gone.
+    found = session.items("ec2", "describe_instance_status", "InstanceStatuses", IncludeAllInstances=True, **query)
+    return {
+        status["InstanceId"]: [_scheduled_event(raw) for raw in status.get("Events", ()) if raw.get("NotBefore")]
         for status in found
-        for raw in status.get("Events", ())
-        if status.get("InstanceId") and raw.get("NotBefore")
-    ]
+        if status.get("InstanceId")
+    }
 
 
-def _scheduled_event(instance_id: str, raw: Json) -> ScheduledEvent:
+def _scheduled_event(raw: Json) -> ScheduledEvent:
     code, start = raw.get("Code", ""), raw["NotBefore"]
     return ScheduledEvent(
         id=raw.get("InstanceEventId") or f"{code}-{start:%Y%m%d%H%M}",
-        instance_id=instance_id,
         code=code,
         not_before=start,
         not_after=raw.get("NotAfter"),

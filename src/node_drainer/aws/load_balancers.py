@@ -28,12 +28,13 @@ def of_cluster(session: Session, batch: list[str], cluster: str) -> list[str]:
     """Those that have the cluster's tag. Raises NotFound if any of the batch has been deleted."""
     service, key = ("elbv2", "ResourceArn") if batch[0].startswith("arn:") else ("elb", "LoadBalancerName")
     reply = session.call(service, "describe_tags", hurry=True, **{f"{key}s": batch})
+
+    def is_ours(tag: Json) -> bool:
+        by_controller = tag["Key"] == "elbv2.k8s.aws/cluster" and tag.get("Value") == cluster
+        return bool(by_controller or tag["Key"] == names.CLUSTER_TAG_PREFIX + cluster)
+
     with reading("elasticloadbalancing:DescribeTags"):
-        return [
-            found[key]
-            for found in reply.get("TagDescriptions", ())
-            if any(_names_cluster(tag, cluster) for tag in found.get("Tags", ()))
-        ]
+        return [found[key] for found in reply.get("TagDescriptions", ()) if any(map(is_ours, found.get("Tags", ())))]
 
 
 def health(session: Session, name: str, instance_id: str) -> Balancer:
@@ -56,19 +57,17 @@ def _target_group(session: Session, arn: str, instance_id: str) -> Balancer:
 
 
 def _classic(session: Session, name: str, instance_id: str) -> Balancer:
-    def states(**query: object) -> dict[str, Json]:
+    def states(**query: object) -> dict[str, bool]:
+        """Whether each registered instance is healthy."""
         reply = session.call("elb", "describe_instance_health", hurry=True, LoadBalancerName=name, **query)
-        found = reply.get("InstanceStates", ())
         return {
-            each.get("InstanceId"): each for each in found if "not currently reg" not in each.get("Description", "")
+            each.get("InstanceId"): each.get("State") == "InService" and "deregistration" not in words
+            for each in reply.get("InstanceStates", ())
+            if "not currently reg" not in (words := each.get("Description", ""))
         }
 
     registered = states()
-    healthy = frozenset(
-        target
-        for target, each in registered.items()
-        if each.get("State") == "InService" and "deregistration" not in each.get("Description", "")
-    )
+    healthy = frozenset(target for target, serves in registered.items() if serves)
     if instance_id not in registered:  # While its connections drain, it may show only to one who names it.
         try:
             registered = states(Instances=[{"InstanceId": instance_id}])
@@ -76,10 +75,3 @@ def _classic(session: Session, name: str, instance_id: str) -> Balancer:
             if "(InvalidInstance)" not in str(error):
                 raise
     return Balancer(name, healthy, instance_id in registered)
-
-
-def _names_cluster(tag: Json, cluster: str) -> bool:
-    return tag["Key"] == names.CLUSTER_TAG_PREFIX + cluster or (tag["Key"], tag.get("Value")) == (
-        "elbv2.k8s.aws/cluster",
-        cluster,
-    )

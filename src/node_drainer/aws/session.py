@@ -108,11 +108,9 @@ def failure(action: str, code: str, message: str, status: int) -> DrainerError:
         return Denied(f"{action} was denied ({code}); use current credentials, and check the clock")
     if status in (401, 403) or _FORBIDDEN.search(code):
         limited = action.startswith(("autoscaling:", "ec2:")) and ":Describe" not in action
-        scope = (
-            ", which the stack grants only on what is tagged kubernetes.io/cluster/<cluster name>" if limited else ""
-        )
+        scope = ", which the stack grants only on what is tagged kubernetes.io/cluster/<cluster name>"
         return Denied(
-            f"{action} was denied ({code}); the caller needs this right{scope}, "
+            f"{action} was denied ({code}); the caller needs this right{scope if limited else ''}, "
             "and no permissions boundary or service control policy may deny it"
         )
     # Auto Scaling has no code of its own for a group that does not exist.

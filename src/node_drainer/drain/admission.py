@@ -59,10 +59,6 @@ class Admission:
     def ends(self, outcome: Outcome, reason: str, blockers: tuple[Blocker, ...] = ()) -> None:
         self.result = Result(outcome, reason, self.notice.instance_id, self.node.name if self.node else None, blockers)
 
-    def take_over(self, other: "Admission", releases: list[LifecycleAction]) -> None:
-        """Goes on as the admission of a lifecycle action that no event told us of."""
-        vars(self).update(vars(other), releases=releases)
-
     def release(self, action: LifecycleAction, why: str) -> None:
         self.releases = [action]
         self.ends(Outcome.RELEASED, why)
@@ -83,11 +79,11 @@ def admit(ctx: Context, admission: Admission, resolver: NodeResolver) -> None:
         node.require_known_version()
         admission.policies = (policies := ctx.kube.policies()), ctx.clock.now()
         admission.policy = policies.choose(node.labels)
+        if policies.load_error_may_pass and ctx.just_started():  # The true one may leave the node to another drainer.
+            raise Unavailable(str(policies.load_error))
     policy = admission.policy
-    if policy.load_error_may_pass and ctx.just_started():  # The true policy may leave the node to another drainer.
-        raise Unavailable(str(policy.load_error))
-    if not policy.spec.enabled:
-        return admission.ends(Outcome.IGNORED, f"DrainPolicy {policy.name} leaves the node to another drainer")
+    if policy.why_disabled:
+        return admission.ends(Outcome.IGNORED, policy.why_disabled)
     if action:
         _check_lifecycle_action(ctx, admission, action)
     elif notice.resume and _find_waiting_hook(ctx, admission, resolver):
@@ -114,12 +110,8 @@ def admit(ctx: Context, admission: Admission, resolver: NodeResolver) -> None:
 
 def _check_lifecycle_action(ctx: Context, admission: Admission, action: LifecycleAction) -> None:
     """Gives the admission a result, unless the action calls for a drain."""
-    node, cause, now, instance_id = (
-        admission.node,
-        admission.notice.cause,
-        ctx.clock.now(),
-        admission.notice.instance_id,
-    )
+    node, cause, instance_id = admission.node, admission.notice.cause, admission.notice.instance_id
+    now = ctx.clock.now()
     if admission.instance and admission.instance.group not in (None, action.group):
         admission.ends(Outcome.IGNORED, f"the instance is not in group {action.group}")
     elif action.warm:
@@ -152,22 +144,22 @@ def _find_waiting_hook(ctx: Context, admission: Admission, resolver: NodeResolve
         return False
     try:
         member = ctx.aws.member(instance_id)
-        hooks = ctx.aws.hooks(member.group) if member and (member.leaving or member.launching) else []
+        hooks = ctx.hooks(member.group) if member and (member.leaving or member.launching) else []
     except Unavailable:
         if node and in_progress(node, now):
             return False  # That drain cannot wait, and the next sweep asks again.
         raise
     releases, resume = [], admission.notice
     for hook in sorted(hooks, key=lambda hook: hook.launch):
-        if member and (member.launching if hook.launch else member.leaving):
+        if member and member.may_wait_on(hook):
             warm = member.state == "Warmed:Terminating:Wait" or (hook.launch and member.state.startswith("Warmed:"))
             cause = None if hook.launch else heartbeats.found_waiting(node, admission.instance, hook, now)
             action = LifecycleAction(member.group, hook.name, launch=hook.launch, warm=warm)
             found = Admission(replace(resume, cause=cause, action=action, resume=False))
             admit(ctx, found, resolver)
             releases += found.releases
-            if found.needs_worker or found.releases:
-                admission.take_over(found, releases)
+            if found.needs_worker or found.releases:  # We go on as if that action's own event had come.
+                vars(admission).update(vars(found), releases=releases)
             if found.needs_worker:
                 break
     return admission.notice is not resume
@@ -179,13 +171,12 @@ def _record_cause(ctx: Context, admission: Admission, node: Node, cause: Cause) 
 
     now = ctx.clock.now()
     left = (cause.deadline - now).total_seconds() if cause.deadline and not cause.voluntary else inf
+    hooks = LifecycleHooks(ctx, admission.notice.instance_id, admission.group)
     try:  # The cordon is worth a third of the time that there is.
-        with LifecycleHooks(ctx, admission.notice.instance_id, admission.group).kept_waiting(
-            node, admission.pending_at
-        ):
+        with hooks.kept_waiting(node, admission.pending_at):
             after = admission.node = ctx.nodes.update(node, add, min(WRITE_TIMEOUT, max(TIMEOUT, left / 3)))
     except DrainerError as error:
-        drains = (after := add(node)).labels.get(names.STATE) == "draining" and in_progress(after, now)
+        drains = (after := add(node)).state == "draining" and in_progress(after, now)
         if not drains or isinstance(error, Conflict) or (isinstance(error, Unavailable) and ctx.just_started()):
             raise
         admission.unsaved, admission.write_error = after, str(error)

@@ -50,9 +50,7 @@ def _handle_instance(
         deadline = causes.deadline(filter(None, [admission.notice.cause]))
         try:
             with span("admit"):
-                for attempt in ctx.attempts(ctx.shift_end(deadline)):
-                    with attempt:
-                        admit(ctx, admission, resolver)
+                ctx.retry(partial(admit, ctx, admission, resolver), ctx.shift_end(deadline))
         except Exception as error:
             admission.result = error
     # One worker serves all the causes on a Node's record. It must be the one that has a cause that is not there yet.
@@ -74,19 +72,18 @@ def _handle_instance(
 def _start_urgent_maintenance(ctx: Context, admissions: list[Admission]) -> list[list[Admission]]:
     """Maintenance that is about to start cannot wait for the next sweep. Gives the admissions that found a place."""
     now, started = ctx.clock.now(), []
-    waiting = {
-        node.name: (node, admission)
-        for admission in admissions
-        if (node := admission.node) and admission.recorded and not admission.needs_worker
-        if (cause := voluntary.due(node, admission.policy, now)) and causes.urgent(cause, admission.policy, now)
-    }
     try:
-        nodes = [node for node, _ in waiting.values()]
-        for node, error in start_due(ctx, nodes, lambda node, _: node.name in waiting):
+        waiting = {
+            node.name: (node, admission)
+            for admission in admissions
+            if (node := admission.node) and admission.recorded and not admission.needs_worker
+            if (cause := voluntary.due(node, admission.policy, now)) and causes.urgent(cause, admission.policy, now)
+        }
+        for node, error in start_due(ctx, [node for node, _ in waiting.values()], lambda node, _: node.name in waiting):
             if not error:
                 started.append([admission := waiting[node.name][1]])
                 admission.node, admission.needs_worker, admission.result = node, True, result_of(node, ctx.clock.now())
-    except DrainerError as error:
+    except Exception as error:
         log.warning("left the start of the maintenance drains to the sweep", error=str(error))
     return started
 

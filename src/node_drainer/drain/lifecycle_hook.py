@@ -86,5 +86,4 @@ class LifecycleHooks:
     def _ours(self) -> list[Hook]:
         if not self._group and (member := self._ctx.aws.member(self._id)):
             self._group = member.group
-        found = self._ctx.aws.hooks(self._group) if self._group else []
-        return [hook for hook in found if not hook.launch and self._ctx.settings.owns_hook(hook.name)]
+        return [hook for hook in self._ctx.hooks(self._group) if not hook.launch] if self._group else []

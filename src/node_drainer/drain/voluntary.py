@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 
 from node_drainer.drain.context import Context
 from node_drainer.kube import lease
 from node_drainer.model import names
-from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Condition, Node
 from node_drainer.model.errors import Conflict, DrainerError, Unavailable
 from node_drainer.model.outcome import Blocker, Reason
@@ -24,31 +23,26 @@ def start_due(
     policies, now = ctx.kube.policies() if nodes else Policies(), ctx.clock.now
     by_name, tried, leased_at = {node.name: node for node in nodes}, set[str](), None
     all_nodes, pods_on = cache(lambda: list(ctx.kube.nodes())), cache(ctx.kube.pods)
+    take_lease = partial(lease.acquired, ctx.kube.api, names.MAINTENANCE_LEASE, names.SOURCE)
 
-    def next_up() -> list[tuple[Node, Cause]]:
-        def eligible(node: Node, cause: Cause) -> bool:
-            return node.name not in tried and allowed(node, cause)
-
-        return voluntary.next_up(list(by_name.values()), policies, all_nodes, pods_on, now(), eligible)
+    def eligible(node: Node, cause: Cause) -> bool:
+        return node.name not in tried and allowed(node, cause)
 
     with ExitStack() as stack:
-        while chosen := next_up():  # It goes round again so that a Node that cannot be written takes no place.
+        # It goes round again so that a Node that cannot be written takes no place.
+        while chosen := voluntary.next_up(list(by_name.values()), policies, all_nodes, pods_on, now(), eligible):
             # Urgent maintenance also starts from its own event, so several invocations can count the places at once.
             if not leased_at and any(causes.urgent(c, policies.choose(node.labels), now()) for node, c in chosen):
-                for attempt in ctx.attempts(min(ctx.stop_at, now() + seconds(10))):
-                    with attempt:
-                        stack.enter_context(lease.acquired(ctx.kube.api, names.MAINTENANCE_LEASE, names.SOURCE, now()))
+                ctx.retry_briefly(lambda: stack.enter_context(take_lease(now())))
                 leased_at, by_name = now(), {node.name: node for node in ctx.kube.nodes(names.STATE)}
                 continue
             for node, cause in chosen:
                 if now() >= ctx.stop_at or (leased_at and now() > leased_at + lease.SAFE_FOR):
                     return
                 policy, error = policies.choose(node.labels), None
-                started = by_name[node.name] = records.sync(
-                    records.start_cause(node, cause, policy, now()), policy, now()
-                )
+                by_name[node.name] = records.sync(records.start_cause(node, cause, policy, now()), policy, now())
                 try:  # Unlike a drain that must happen, this one can wait a minute if someone else wrote first.
-                    node = by_name[node.name] = ctx.nodes.save(node, started)
+                    node = by_name[node.name] = ctx.nodes.save(node, by_name[node.name])
                 except DrainerError as caught:
                     error = caught
                     if not _may_have_started(ctx, node, error):
@@ -67,12 +61,8 @@ def _may_have_started(ctx: Context, node: Node, error: DrainerError) -> bool:
 
 
 def _report_unwritable(ctx: Context, node: Node, error: DrainerError) -> None:
-    blocker = Blocker(
-        Reason.NODE_WRITE_FAILED, "write", f"its drain cannot start, as the Node cannot be written: {error}"
-    )
-    if not any(condition.reason == blocker.reason for condition in node.conditions):
-        ctx.report.blocked(node, [blocker], held=False)
+    reason, message = Reason.NODE_WRITE_FAILED, f"its drain cannot start, as the Node cannot be written: {error}"
+    if not any(condition.reason == reason for condition in node.conditions):
+        ctx.report.blocked(node, [Blocker(reason, "write", message)], held=False)
         with suppress(DrainerError):
-            ctx.kube.set_conditions(
-                node, [Condition("Drainable", False, blocker.reason, blocker.message)], ctx.clock.now()
-            )
+            ctx.kube.set_conditions(node, [Condition("Drainable", False, reason, message)], ctx.clock.now())

@@ -38,7 +38,7 @@ class WarningCheck:
     def _is_false(self, cause: Cause, instance_id: str) -> bool:
         try:
             if cause.kind is Kind.MAINTENANCE:
-                shown = interruptions.scheduled_for(self._ctx.aws.session, instance_id)
+                shown = interruptions.scheduled_events(self._ctx.aws.session, instance_id).get(instance_id)
                 return shown is not None and not any(maintenance.is_shown(cause, event) for event in shown)
             return cause.kind is Kind.SPOT and interruptions.is_fulfilled(self._ctx.aws.session, instance_id)
         except DrainerError as error:

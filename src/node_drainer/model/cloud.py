@@ -9,6 +9,7 @@ from node_drainer.model import names
 
 Answer = Literal["CONTINUE", "ABANDON"]
 HALTING = ("stopping", "stopped", "shutting-down", "terminated")
+_TERMINATE_WAITS = ("Terminating:Wait", "Warmed:Terminating:Wait", "Warmed:Pending:Wait", "ReplacingRootVolume:Wait")
 SPOT_WARNING = timedelta(seconds=120)
 
 
@@ -46,12 +47,7 @@ class Member:
     @property
     def leaving(self) -> bool:
         """Whether a terminate hook may be waiting. A launch into a warm pool shares one of these states."""
-        return self.state in (
-            "Terminating:Wait",
-            "Warmed:Terminating:Wait",
-            "Warmed:Pending:Wait",
-            "ReplacingRootVolume:Wait",
-        )
+        return self.state in _TERMINATE_WAITS
 
     @property
     def awaits_hooks(self) -> bool:
@@ -61,6 +57,9 @@ class Member:
     @property
     def launching(self) -> bool:
         return self.state in ("Pending:Wait", "Warmed:Pending:Wait")
+
+    def may_wait_on(self, hook: "Hook") -> bool:
+        return self.launching if hook.launch else self.leaving
 
     @property
     def counted(self) -> bool:
@@ -128,20 +127,10 @@ class Hook:
 
 
 @dataclass(frozen=True, slots=True)
-class Reclaim:
-    """A Spot request whose status says that EC2 takes its instance back, or has done so."""
-
-    request_id: str
-    instance_id: str
-    at: datetime
-
-
-@dataclass(frozen=True, slots=True)
 class ScheduledEvent:
     """Maintenance as an instance's status shows it. AWS Health announces the same under another id."""
 
     id: str
-    instance_id: str
     code: str
     not_before: datetime
     not_after: datetime | None = None

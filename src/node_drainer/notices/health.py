@@ -5,12 +5,12 @@ from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
 from node_drainer.model.notice import Notice
 from node_drainer.model.record import Cause, Kind
-from node_drainer.notices.fields import INSTANCE_ID, Envelope, Name, Shape, Time
+from node_drainer.notices.shapes import INSTANCE_ID, Envelope, Name, Shape, Time
 
 MOST_INSTANCES = 1000
 # AWS publishes no list of EC2's codes, so they are judged by their words.
@@ -33,9 +33,7 @@ class Entity(Shape):
     status: str | None = None
 
 
-class Detail(Shape):
-    model_config = ConfigDict(alias_generator=to_camel)
-
+class Detail(Shape, alias_generator=to_camel):
     event_arn: Name
     start_time: HealthTime
     end_time: HealthTime | None = None
@@ -70,19 +68,16 @@ class Health(Envelope):
         return [Notice(instance_id, cause) for instance_id, cause in causes.items()]
 
 
-def is_ec2_maintenance(detail: Any) -> bool:
-    """Other services' events have other shapes, so this is asked before any parsing."""
-    if not isinstance(detail, dict):
-        return True
-    service, category = (str(detail.get(key) or "").strip().lower() for key in ("service", "eventTypeCategory"))
-    return service in ("", "ec2") and category in ("", "scheduledchange")
-
-
 def why_harmless(detail: Any) -> str | None:
-    """Why the event is no cause, if its code does not speak of an interruption. The event's ARN has the code too."""
-    if not (isinstance(detail, dict) and isinstance(arn := detail.get("eventArn"), str)):
+    """Why the event interrupts no instance. Other services' events have other shapes, so this is asked first."""
+    if not isinstance(detail, dict):
         return None  # Parsing names what is malformed.
-    in_arn = re.search(":event/EC2/([^/]+)/", arn)
+    service, category = (str(detail.get(key) or "").strip().lower() for key in ("service", "eventTypeCategory"))
+    if service not in ("", "ec2") or category not in ("", "scheduledchange"):
+        return "it is not about EC2 maintenance"
+    if not isinstance(arn := detail.get("eventArn"), str):
+        return None
+    in_arn = re.search(":event/EC2/([^/]+)/", arn)  # The ARN has the code too.
     if not (code := detail.get("eventTypeCode") or (in_arn and in_arn[1])):
         return "it has no eventTypeCode, so nothing says that it interrupts an instance"
     return None if _INTERRUPTS.search(str(code)) else f"its code {str(code)[:120]!r} interrupts no instance"

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -11,27 +11,19 @@ from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.errors import BadInput
 from node_drainer.model.notice import Notice
-from node_drainer.notices import autoscaling, ec2, health
-from node_drainer.notices.fields import InstanceId, Shape, Time
+from node_drainer.notices import health, shapes
+from node_drainer.notices.shapes import InstanceId, Shape, Time
 
 MOST_BYTES = 1024 * 1024
 RESUME = "Drain Resume"
 _TERMINATE = "EC2 Instance-terminate Lifecycle Action"
-
-
-class Parser(Protocol):
-    @classmethod
-    def model_validate(cls, obj: Any) -> "Parser": ...
-    def notices(self) -> list[Notice]: ...
-
-
-PARSERS: dict[tuple[str, str], type[Parser]] = {
-    ("aws.autoscaling", _TERMINATE): autoscaling.Lifecycle,
-    ("aws.autoscaling", "EC2 Instance-launch Lifecycle Action"): autoscaling.Lifecycle,
-    ("aws.ec2", "EC2 Spot Instance Interruption Warning"): ec2.Spot,
-    ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning"): ec2.Reservation,
-    ("aws.ec2", "EC2 Instance Rebalance Recommendation"): ec2.Rebalance,
-    ("aws.ec2", "EC2 Instance State-change Notification"): ec2.StateChange,
+PARSERS: dict[tuple[str, str], type[shapes.Envelope]] = {
+    ("aws.autoscaling", _TERMINATE): shapes.Lifecycle,
+    ("aws.autoscaling", "EC2 Instance-launch Lifecycle Action"): shapes.Lifecycle,
+    ("aws.ec2", "EC2 Spot Instance Interruption Warning"): shapes.Interruption,
+    ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning"): shapes.Interruption,
+    ("aws.ec2", "EC2 Instance Rebalance Recommendation"): shapes.Rebalance,
+    ("aws.ec2", "EC2 Instance State-change Notification"): shapes.StateChange,
     ("aws.health", "AWS Health Event"): health.Health,
 }
 
@@ -60,8 +52,6 @@ def parse(event: Any, *, cluster: str, now: datetime, reject_unknown: bool = Fal
         return Parsed(why_none="it is a test notification")
     if (source, kind) not in PARSERS and (source, kind) != (names.SOURCE, RESUME):
         return Parsed(why_none=f"unknown kind of event: {source[:80]!r}, {kind[:80]!r}")
-    if source == "aws.health" and not health.is_ec2_maintenance(event.get("detail")):
-        return Parsed(why_none="it is not about EC2 maintenance")
     if source == "aws.health" and (why := health.why_harmless(event.get("detail"))):
         return Parsed(why_none=why)
     version = str(event.get("version", "0")).strip()[:20]
@@ -90,14 +80,14 @@ def _resume(event: Resume, cluster: str, now: datetime) -> Parsed:
     return Parsed((Notice(event.detail.instance_id, resume=True),))
 
 
-def _unwrapped(event: Any) -> dict[str, Any]:
-    event = _object(event)
+def _unwrapped(body: Any) -> dict[str, Any]:
+    event = _object(body)
     if event.get("Type") == "Notification" and "Message" in event:
         event = _object(event["Message"])
     if "LifecycleTransition" in event:  # From a hook that notifies a queue or a topic directly.
         head = {"source": "aws.autoscaling", "detail-type": _TERMINATE, "id": event.get("RequestId") or "unknown"}
         return head | {"time": event.get("Time"), "detail": event}
-    return dict(event)
+    return event
 
 
 def _object(body: Any) -> dict[str, Any]:

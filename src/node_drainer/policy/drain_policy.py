@@ -8,7 +8,9 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
+from pydantic.alias_generators import to_camel
 
+from node_drainer.model.cloud import SPOT_WARNING
 from node_drainer.model.document import Document, checked
 from node_drainer.model.pause import Pause, current
 from node_drainer.model.record import Kind
@@ -38,6 +40,7 @@ class Events(Document):
     """A Spot rebalance recommendation."""
 
 
+_SETTINGS = {Kind(to_camel(name)): name for name in Events.model_fields}
 LONGEST_ANNOTATION = 256
 _OwnerKind = Annotated[
     str,
@@ -47,7 +50,6 @@ _OwnerKind = Annotated[
 _NAMESPACE = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 # Only the API server refuses other names. It spares the policies that are stored already, so we must still read those.
 _Namespace = Annotated[str, Field(json_schema_extra={"pattern": _NAMESPACE})]
-_SPOT_NOTICE = 120
 
 
 class Rule(Document):
@@ -200,10 +202,10 @@ def _surprises(spec: PolicySpec) -> Iterator[str]:
                 f"spec.drain.{name}DrainDelaySeconds ({delay}) is longer than timeoutSeconds, "
                 "so every termination runs into its timeout; shorten the delay, or raise the timeout"
             )
-    if drain.last_call_seconds >= _SPOT_NOTICE and spec.events.spot_interruption is Action.DRAIN:
+    if drain.last_call_seconds >= SPOT_WARNING.seconds and spec.events.spot_interruption is Action.DRAIN:
         yield (
             f"spec.drain.lastCallSeconds ({drain.last_call_seconds}) covers the whole Spot warning, "
-            f"so a Spot node is forced at once, past its budgets; for Spot nodes, keep it under {_SPOT_NOTICE}"
+            f"so a Spot node is forced at once, past its budgets; for Spot nodes, keep it under {SPOT_WARNING.seconds}"
         )
 
 
@@ -213,7 +215,6 @@ class Policy:
     spec: PolicySpec = field(default_factory=PolicySpec)
     load_error: str | None = None
     """Why the policies could not all be read. Nothing is forced or started by choice then."""
-    load_error_may_pass: bool = False
     pauses: tuple[Pause, ...] | None = ()
     """The cluster's. None if they could not be read."""
     chosen_from: tuple["Policy", ...] = field(default=(), repr=False)
@@ -223,7 +224,7 @@ class Policy:
 
     def for_labels(self, labels: Mapping[str, str]) -> "Policy":
         """The policy of another node."""
-        return Policies(self.chosen_from, self.load_error, self.load_error_may_pass, self.pauses).choose(labels)
+        return Policies(self.chosen_from, self.load_error, pauses=self.pauses).choose(labels)
 
     @property
     def why_disabled(self) -> str | None:
@@ -234,16 +235,8 @@ class Policy:
         return [f"DrainPolicy {self.name}: {surprise}" for surprise in _surprises(self.spec)]
 
     def action(self, kind: Kind) -> Action:
-        events = self.spec.events
-        return {
-            Kind.TERMINATION: events.auto_scaling_termination,
-            Kind.SPOT: events.spot_interruption,
-            Kind.STATE_CHANGE: events.state_change,
-            Kind.MAINTENANCE: events.scheduled_change,
-            Kind.REBALANCE: events.rebalance_recommendation,
-            Kind.CYCLE: Action.DRAIN,
-            Kind.MANUAL: Action.DRAIN,
-        }[kind]
+        """A cycle and an operator's wish have no setting, and always drain."""
+        return getattr(self.spec.events, _SETTINGS[kind]) if kind in _SETTINGS else Action.DRAIN
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,10 +257,4 @@ class Policies:
     def choose(self, labels: Mapping[str, str]) -> Policy:
         matching = [policy for policy in self.found if policy.spec.node_selector.matches(labels)] or [Policy()]
         best = min(matching, key=lambda policy: (-policy.spec.priority, policy.name))
-        return replace(
-            best,
-            load_error=self.load_error,
-            load_error_may_pass=self.load_error_may_pass,
-            pauses=self.pauses,
-            chosen_from=self.found,
-        )
+        return replace(best, load_error=self.load_error, pauses=self.pauses, chosen_from=self.found)

@@ -1,20 +1,25 @@
 """Once a minute: asks EC2 what is coming, finds unfinished work, steps the cycles and starts voluntary drains."""
 
 from concurrent.futures import Future, wait
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from node_drainer.cycle import step_cycles
+from node_drainer.cycle.preconditions import ZONE
 from node_drainer.drain.context import Context
 from node_drainer.drain.voluntary import start_due
-from node_drainer.kube import surge
 from node_drainer.model import names
 from node_drainer.model.cloud import Group
 from node_drainer.model.cluster import Node
-from node_drainer.model.record import Cause, Kind
-from node_drainer.plan import causes
-from node_drainer.plan.causes import voluntary
-from node_drainer.sweep import lookups, surged_pods
+from node_drainer.model.errors import Unavailable
+from node_drainer.model.outcome import Outcome
+from node_drainer.model.record import EMPTY, Kind
+from node_drainer.plan import causes, node_changes
+from node_drainer.plan.availability import on_cordon
+from node_drainer.plan.causes import records, voluntary
+from node_drainer.plan.pods.verdicts import verdict
+from node_drainer.sweep import surged_pods
 from node_drainer.sweep.parts import Parts
 from node_drainer.sweep.polls import Polls
 from node_drainer.telemetry import log, span
@@ -25,34 +30,35 @@ class Sweep:
 
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._parts = ctx, Parts(ctx)
-        self._polls = Polls(ctx, self._parts)
         self._nodes = cache(self._list_nodes)
         self._started: list[str] = []
         self._undecidable: set[str] = set()
 
     def run(self) -> dict[str, Any]:
         """Calls to AWS run in the background, so that one that hangs holds up nothing else."""
-        ctx, parts, polls = self._ctx, self._parts, self._polls
+        ctx, parts, polls = self._ctx, self._parts, Polls(self._ctx, self._parts)
         with span("sweep"), parts.pool, parts.isolated("the cluster"):
-            listing, start = parts.pool.submit(self._nodes), parts.start
+            listing, start, groups = parts.pool.submit(self._nodes), parts.start, None
             spot = start("the Spot requests", polls.spot_requests, listing)
             self._resume_drains(nodes := listing.result())
             maintenance = start("the scheduled events", polls.instance_status, nodes)
-            start("the stopped nodes", lookups.resume_stopped, ctx, parts, nodes)
-            groups = self._groups()
+            start("the stopped nodes", ctx.retry_briefly, lambda: self._resume_stopped(nodes))
+            with parts.isolated("the groups"):
+                groups = ctx.retry_briefly(lambda: ctx.aws.groups_tagged(ctx.settings.cluster_tag))
             start("the instances' states", polls.instance_states, nodes, groups or [])
             for group in groups or ():
-                start(f"group {group.name}", lookups.resume_waiting, ctx, parts, group, False)
+                start(f"group {group.name}", self._resume_waiting, group, False)
             for group in (group for group in groups or () if group.warm_pool):  # Slow ones then delay no other.
-                start(f"the warm pool of group {group.name}", lookups.resume_waiting, ctx, parts, group, True)
+                start(f"the warm pool of group {group.name}", self._resume_waiting, group, True)
             if not ctx.settings.dry_run:
                 parts.policies()  # The parts below share this one list.
-                start("the cordoned nodes", lookups.resume_cordoned, ctx, parts)
+                start("the cordoned nodes", self._resume_cordoned)
                 for node in nodes:
                     if node.ready and node.unschedulable and causes.awaits_aws(node, ctx.clock.now()):
-                        start(f"node {node.name}", lookups.drain_again_if_refilled, ctx, parts, node)
+                        start(f"node {node.name}", self._drain_again_if_refilled, node)
                 self._step(groups, maintenance)
-                self._reread_nodes_if(spot.result())
+                if spot.result():
+                    self._nodes.cache_clear()
                 polls.count_unannounced(self._nodes())
             ctx.report.measure(Sweeps=1)
         errors = list(dict.fromkeys(parts.errors))
@@ -63,38 +69,44 @@ class Sweep:
 
     def _step(self, groups: list[Group] | None, maintenance: Future[bool]) -> None:
         """The parts that a dry run leaves out."""
-        ctx, stepped = self._ctx, set[str]()
+        ctx, isolated, stepped = self._ctx, self._parts.isolated, set[str]()
         if paused := self._parts.policies().pause(ctx.clock.now()):
             ctx.report.measure(Paused=1)
         else:
-            self._recover_surged_pods()
-        with self._parts.isolated("the cycles"):
+            surged_pods.recover(ctx, self._parts)
+        with isolated("the cycles"):
             if groups is not None:
-                changed, stepped = step_cycles(ctx, groups, self._nodes(), self._parts.isolated, paused)
-                self._reread_nodes_if(changed)
+                changed, stepped = step_cycles(ctx, groups, self._nodes(), isolated, paused)
+                if changed:
+                    self._nodes.cache_clear()
         # The poll may call a drain off or add one, so it is worth a short wait. After a long one, we look again.
         if late := wait([maintenance], timeout=2).not_done:
             self._start_voluntary(stepped)
+        if maintenance.result():
+            self._nodes.cache_clear()
         if maintenance.result() or not late:
-            self._reread_nodes_if(maintenance.result())
             self._start_voluntary(stepped)
 
     def _list_nodes(self) -> list[Node]:
         readable = []
-        for node in self._parts.retry_briefly(lambda: list(self._ctx.kube.nodes(names.STATE))):
+        for node in self._ctx.retry_briefly(lambda: list(self._ctx.kube.nodes(names.STATE))):
             with self._parts.isolated(f"node {node.name}"):
                 node.require_known_version()
                 readable += [node] if node.instance_id else []
         return readable
 
-    def _reread_nodes_if(self, changed: bool) -> None:
-        if changed:
-            self._nodes.cache_clear()
-
-    def _groups(self) -> list[Group] | None:
-        with self._parts.isolated("the groups"):
-            return self._parts.retry_briefly(partial(self._ctx.aws.groups_tagged, self._ctx.settings.cluster_tag))
-        return None
+    def _start_voluntary(self, stepped: set[str]) -> None:
+        with self._parts.isolated("the voluntary drains"):
+            nodes, begun = [node for node in self._nodes() if node.name not in self._undecidable], []
+            # Only a cycle that has just looked knows that its node can still be spared.
+            for node, error in start_due(self._ctx, nodes, lambda _, c: c.kind is not Kind.CYCLE or c.id in stepped):
+                with self._parts.isolated(f"node {node.name}"):
+                    if error:
+                        raise error
+                    begun.append(str(node.instance_id))
+            self._started += begun
+            self._parts.resume(begun, again=True)
+            self._resume_drains(nodes)
 
     def _resume_drains(self, nodes: list[Node]) -> None:
         self._parts.resume([str(node.instance_id) for node in nodes if self._needs_worker(node)])
@@ -105,24 +117,49 @@ class Sweep:
         self._undecidable.add(node.name)
         return False
 
-    def _recover_surged_pods(self) -> None:
-        with self._parts.isolated("the surged pods"):
-            for pod in surge.marked(self._ctx.kube.api):
-                with self._parts.isolated(f"pod {pod.key}"):
-                    surged_pods.recover(self._ctx, pod)
+    def _resume_stopped(self, nodes: list[Node]) -> None:
+        """Those whose out-of-service taint must go on or come off."""
+        down = {str(n.instance_id): n for n in nodes if not n.ready or n.has_taint(names.OUT_OF_SERVICE_TAINT)}
+        found, unread = self._ctx.aws.instances_by_zone({each: n.labels.get(ZONE, "") for each, n in down.items()})
+        changing, now = [], self._ctx.clock.now()
+        for instance_id in down.keys() - unread.keys():
+            node, instance = down[instance_id], found.get(instance_id)
+            with self._parts.isolated(f"node {node.name}"):
+                policy = self._parts.policies().choose(node.labels)
+                if policy.spec.enabled and node_changes.taint_out_of_service(node, instance, policy, now) != node:
+                    changing.append(instance_id)
+        self._parts.resume(sorted(changing))
+        if unread:
+            raise Unavailable(min(unread.values()))
 
-    def _start_voluntary(self, stepped: set[str]) -> None:
-        def checked(node: Node, cause: Cause) -> bool:
-            """Only a cycle that has just looked knows that the node can still be spared."""
-            return cause.kind is not Kind.CYCLE or cause.id in stepped
+    def _resume_waiting(self, group: Group, warm: bool) -> None:
+        """The instances of a group, or of its warm pool, that may wait on a hook of ours and have no worker yet."""
+        members = self._ctx.aws.warm_pool(group.name) if warm else group.members
+        members = [m for m in members if (m.leaving or m.launching) and m.id not in self._parts.resumed]
+        with self._parts.isolated(f"the hooks of group {group.name}"):  # If they cannot be read, each worker finds out.
+            ours = self._ctx.hooks(group.name) if members else []
+            members = [member for member in members if any(map(member.may_wait_on, ours))]
+        self._parts.resume([member.id for member in members])
 
-        with self._parts.isolated("the voluntary drains"):
-            nodes, begun = [node for node in self._nodes() if node.name not in self._undecidable], []
-            for node, error in start_due(self._ctx, nodes, checked):
-                with self._parts.isolated(f"node {node.name}"):
-                    if error:
-                        raise error
-                    begun.append(str(node.instance_id))
-            self._started += begun
-            self._parts.resume(begun, again=True)
-            self._resume_drains(nodes)
+    def _resume_cordoned(self) -> None:
+        """The nodes that someone else has cordoned, and that have work for drain.surge.onCordon."""
+        ctx, policies = self._ctx, self._parts.policies()
+        budgets = cache(lambda: list(ctx.kube.budgets()))
+        for node in ctx.kube.nodes(field=names.CORDONED) if any(map(on_cordon.is_on, policies.found)) else ():
+            now, policy = ctx.clock.now(), policies.choose(node.labels)
+            wanted = node.instance_id and now < ctx.shift_end() and on_cordon.applies(node, policy, now)
+            if wanted and any(on_cordon.is_in_the_way(pod, budgets()) for pod in ctx.kube.pods(node.name)):
+                self._parts.resume([str(node.instance_id)])
+
+    def _drain_again_if_refilled(self, node: Node) -> None:
+        """Only its pods show that a drained node was uncordoned, and cordoned again before we looked."""
+        ctx, record, policy = self._ctx, node.record or EMPTY, self._parts.policies().choose(node.labels)
+        since = record.finished_at if record.outcome is Outcome.FORCED else None  # Forcing can leave a pod behind.
+        pods = [pod for pod in ctx.kube.pods(node.name) if not (pod.deletion_at or (since and pod.created_at < since))]
+        if any(rule.namespace_selector for rule in policy.spec.drain.rules):
+            pods = [replace(pod, namespace_labels=ctx.kube.labels_of(pod.namespace)) for pod in pods]
+        now = ctx.clock.now()
+        landed = any(verdict(pod, node, policy.spec.drain, now).behavior != "Skip" for pod in pods)
+        if landed and policy.spec.enabled and not policy.load_error:
+            ctx.nodes.save(node, records.sync(records.reopened(node, policy, now), policy, now))
+            self._parts.resume([str(node.instance_id)], again=True)

@@ -5,14 +5,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
-from typing import TypeVar
 
 from node_drainer.drain.context import Context
-from node_drainer.model.clock import seconds
 from node_drainer.model.errors import Conflict, DrainerError, Unavailable
 from node_drainer.telemetry import log
-
-T = TypeVar("T")
 
 
 class Parts:
@@ -31,9 +27,8 @@ class Parts:
             log.info("another sweep or worker was first", part=what)
         except Exception as error:
             self.errors.append(f"{what}: {error}")
-            log.error(
-                "the sweep skipped a part", part=what, error=str(error), exc_info=not isinstance(error, DrainerError)
-            )
+            is_bug = not isinstance(error, DrainerError)
+            log.error("the sweep skipped a part", part=what, error=str(error), exc_info=is_bug)
 
     def start(self, what: str, part: Callable[..., bool | None], *arguments: object) -> Future[bool]:
         """Runs a part in the background, if there is still time. Its result is whether it may have changed a Node."""
@@ -56,6 +51,3 @@ class Parts:
         self.errors.extend(f"EventBridge did not take the Drain Resume for {instance_id}" for instance_id in lost)
         with self._resuming:
             self.resumed = [each for each in self.resumed if not (each in first and each in lost)]
-
-    def retry_briefly(self, call: Callable[[], T]) -> T:
-        return self._ctx.retry(call, min(self._ctx.stop_at, self._ctx.clock.now() + seconds(10)))

@@ -1,6 +1,5 @@
 """Asks EC2 what events should have told us, so that no interruption depends on their delivery."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from node_drainer.aws.account import Aws
 from node_drainer.drain.context import Context
 from node_drainer.drain.dispatch import handle_notices
 from node_drainer.model.clock import seconds
-from node_drainer.model.cloud import SPOT_WARNING, Group, ScheduledEvent
+from node_drainer.model.cloud import Group, ScheduledEvent
 from node_drainer.model.cluster import Node
 from node_drainer.model.notice import Notice
 from node_drainer.model.outcome import Outcome
@@ -49,44 +48,43 @@ class Polls:
 
     def spot_requests(self, nodes: Future[list[Node]]) -> bool:
         # A request keeps its status after the deadline, by when an instance that runs may have come back.
-        found = [each for each in interruptions.reclaims(self._ctx.aws.session) if self._now() < each.at + SPOT_WARNING]
+        reclaims = interruptions.reclaims(self._ctx.aws.session)
+        found = [(n.instance_id, n.cause) for n in reclaims if n.cause and not causes.expired(n.cause, self._now())]
         warned = {
             node.instance_id
             for node in (nodes.result() if found and not nodes.exception() else ())
             if any(cause.kind is Kind.SPOT and not cause.contradicted for cause in causes.active(node, self._now()))
         }
-        new = [(each.instance_id, polled.spot_cause(each)) for each in found if each.instance_id not in warned]
-        return self._admit(self._ctx, new)
+        return self._admit(self._ctx, [(each, cause) for each, cause in found if each not in warned])
 
     def instance_states(self, nodes: list[Node], groups: Sequence[Group]) -> None:
         known = {node.instance_id for node in nodes if any(cause.started for cause in node.causes)}
         members = {member.id for group in groups for member in group.members}  # A warm pool's are not among them.
+        halted, now = self._ctx.aws.halted(self._ctx.settings.cluster_tag), self._now()
         new = [
-            (each.id, polled.state_change_cause(each, self._now()))
-            for each in self._ctx.aws.halted(self._ctx.settings.cluster_tag)
+            (each.id, Cause(kind=Kind.STATE_CHANGE, id=f"stopped since {each.launched_at}", at=now, deadline=now))
+            for each in halted
             if each.id not in known and (each.id in members or not each.group)
         ]
-        self._admit(self._briefly(), new)
+        self._admit(self._ctx.briefly(), new)
 
     def instance_status(self, nodes: list[Node]) -> bool:
-        asked_at, by_instance, changed = self._now(), defaultdict(list), False
-        for event in (events := interruptions.scheduled_events(self._ctx.aws.session)):
-            by_instance[event.instance_id].append(event)
+        asked_at, by_instance, changed = self._now(), interruptions.scheduled_events(self._ctx.aws.session), False
+        # What our first poll shows may have been announced before the stack existed, which is no lost event.
+        before, self._memory.event_ids = self._memory.event_ids, {e.id for own in by_instance.values() for e in own}
         for node in nodes:
             with self._parts.isolated(f"node {node.name}"):
                 own = by_instance.pop(str(node.instance_id), [])
                 after = self._update(node, own, asked_at)
                 by_instance[str(node.instance_id)] = [event for event in own if polled.is_news(after, event)]
                 changed |= after != node
-        # What our first poll shows may have been announced before the stack existed, which is no lost event.
-        before, self._memory.event_ids = self._memory.event_ids, {event.id for event in events}
         new = [
-            (event.instance_id, replace(cause, unannounced=before is not None and event.id not in before))
-            for own in by_instance.values()
+            (instance_id, replace(cause, unannounced=before is not None and event.id not in before))
+            for instance_id, own in by_instance.items()
             for event in own
             if not (cause := polled.maintenance_cause(event, self._now())).closed
         ]
-        return self._admit(self._briefly(), new) or changed
+        return self._admit(self._ctx.briefly(), new) or changed
 
     def count_unannounced(self, nodes: list[Node]) -> None:
         """Counts each cause once, when its event has had the time to arrive and has not."""
@@ -104,10 +102,6 @@ class Polls:
                 for cause in lost:
                     log.warning("no event announced this cause", node=node.name, kind=cause.kind, causeId=cause.id)
                     self._ctx.report.measure(FoundByPoll=1)
-
-    def _briefly(self) -> Context:
-        """For what can wait for the next sweep, unlike a Spot reclaim."""
-        return replace(self._ctx, stop_at=min(self._ctx.stop_at, self._now() + seconds(10)))
 
     def _update(self, node: Node, events: Sequence[ScheduledEvent], asked_at: datetime) -> Node:
         if not any(cause.kind is Kind.MAINTENANCE for cause in node.causes) or self._now() >= self._ctx.shift_end():

@@ -1,28 +1,41 @@
 """The sweep's care for surged pods that no drain looks after any more, so that none is left an orphan."""
 
+from collections.abc import Callable
+from functools import cache
+
 from node_drainer.drain.context import Context
 from node_drainer.kube import surge
 from node_drainer.kube.api import failure
 from node_drainer.kube.decode import workload_key
 from node_drainer.kube.removal import remove
 from node_drainer.model.cloud import SPOT_WARNING
-from node_drainer.model.cluster import Pod
+from node_drainer.model.cluster import Pod, Workload
 from node_drainer.model.errors import Refused
 from node_drainer.model.removal import Removal, Reply
 from node_drainer.plan.availability import on_cordon
 from node_drainer.plan.availability.minimum import minimum
 from node_drainer.plan.phase import in_progress
+from node_drainer.sweep.parts import Parts
 
 
-def recover(ctx: Context, pod: Pod) -> None:
-    """Takes a marked pod one step back towards its ReplicaSet. The next sweep takes the next."""
+def recover(ctx: Context, parts: Parts) -> None:
+    """Takes each marked pod one step back towards its ReplicaSet. The next sweep takes the next."""
+    workloads = cache(ctx.kube.workloads)
+    with parts.isolated("the surged pods"):
+        for pod in list(surge.marked(ctx.kube.api)):  # No controller is read before the last of them.
+            with parts.isolated(f"pod {pod.key}"):
+                _recover(ctx, pod, workloads)
+
+
+def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, Workload]]) -> None:
     if pod.deletion_at or not pod.surge:
         return
-    owner = ctx.kube.workloads("ReplicaSet", pod.namespace).get(
-        workload_key("ReplicaSet", pod.namespace, str(pod.controller_name))
-    )
-    if pod.released and not (owner and owner.ready < owner.replicas) and _still_needed(ctx, pod):
-        return  # A rollout has left its ReplicaSet with no use for it, so giving it back would end it.
+    key = workload_key("ReplicaSet", pod.namespace, str(pod.controller_name))
+    owner = workloads("ReplicaSet", pod.namespace).get(key)
+    if pod.released and pod.ready and not (owner and owner.ready < owner.replicas):
+        deployment = workloads("Deployment", pod.namespace).get(str(pod.workload))
+        if deployment and deployment.ready < minimum(pod, deployment, (), surges=True):
+            return  # Its Deployment needs it, and a rollout has left its ReplicaSet with no use for it.
     if not (pod.surge.adopted or owner):
         # The garbage collector would have deleted a pod of ours with its ReplicaSet, whatever a budget or a drain says.
         reply, detail = remove(ctx.kube.api, Removal(pod), ctx.clock.now())
@@ -34,12 +47,6 @@ def recover(ctx: Context, pod: Pod) -> None:
         response = (surge.give_back if pod.released else surge.unmark)(ctx.kube.api, pod)
         if response.status >= 400 and response.status != 404:
             raise failure(f"giving pod {pod.key} back to its ReplicaSet", response)
-
-
-def _still_needed(ctx: Context, pod: Pod) -> bool:
-    """Whether its Deployment would fall below its minimum without it."""
-    found = ctx.kube.workloads("Deployment", pod.namespace).get(str(pod.workload))
-    return bool(pod.ready and found and found.ready < minimum(pod, found, (), surges=True))
 
 
 def _is_being_drained(ctx: Context, pod: Pod) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from node_drainer.model.clock import seconds
-from node_drainer.model.cloud import SPOT_WARNING, Instance, Reclaim, ScheduledEvent
+from node_drainer.model.cloud import ScheduledEvent
 from node_drainer.model.cluster import Node
 from node_drainer.model.record import EMPTY, Cause, Kind
 from node_drainer.plan.causes import maintenance, records
@@ -14,15 +14,6 @@ from node_drainer.policy.drain_policy import Policy
 
 # How long an event may take before it counts as lost.
 _DELIVERY = {Kind.SPOT: seconds(30), Kind.MAINTENANCE: seconds(900)}
-
-
-def spot_cause(reclaim: Reclaim) -> Cause:
-    deadline = reclaim.at + SPOT_WARNING
-    return Cause(kind=Kind.SPOT, id=reclaim.request_id, at=reclaim.at, deadline=deadline, unannounced=True)
-
-
-def state_change_cause(instance: Instance, now: datetime) -> Cause:
-    return Cause(kind=Kind.STATE_CHANGE, id=f"stopped since {instance.launched_at}", at=now, deadline=now)
 
 
 def maintenance_cause(event: ScheduledEvent, now: datetime) -> Cause:
@@ -57,8 +48,8 @@ def with_poll(node: Node, events: Sequence[ScheduledEvent], asked_at: datetime, 
         for event in events:
             node = _paired(node, event, alike)
     by_id = {event.id: event for event in events}
-    for known in _open(node):
-        for cause in [cause for cause in _open(node) if cause == known and cause.at <= asked_at]:
+    for cause in _open(node):
+        if cause in node.causes and cause.at <= asked_at:  # Revising one can end another.
             node = _revised(node, cause, by_id.get(str(cause.event_id)), policy, now)
     return node
 
@@ -78,9 +69,8 @@ def _paired(node: Node, event: ScheduledEvent, alike: Callable[[Cause, Scheduled
     # If the two sources gave different times, each has a cause by now. The one that has started stays.
     kept, dropped = (found, named) if found and not named.started else (named, found)
     one = replace(kept, id=named.id, event_id=event.id, unannounced=False)
-    return node.with_record(
-        replace(record, causes=tuple(one if c == kept else c for c in record.causes if c != dropped))
-    )
+    left = tuple(one if cause == kept else cause for cause in record.causes if cause != dropped)
+    return node.with_record(replace(record, causes=left))
 
 
 def _over_at_its_time(cause: Cause, event: ScheduledEvent) -> bool:
@@ -104,12 +94,9 @@ def _revised(node: Node, cause: Cause, event: ScheduledEvent | None, policy: Pol
         return node.with_cause(cause, maintenance.set_aside(cause, "unlisted"))
     if event.over:
         return records.close_cause(node, cause)
+    shown = replace(cause, listed=True, contradicted=False)
     if not maintenance.coincide(cause.deadline, event.not_before):
         moved = replace(maintenance_cause(event, max(now, cause.at)), id=cause.id, unannounced=cause.unannounced)
-        return records.add_cause(
-            node.with_cause(cause, replace(cause, listed=True, contradicted=False)), moved, policy, now
-        )
+        return records.add_cause(node.with_cause(cause, shown), moved, policy, now)
     start = min(event.not_before, cause.deadline or event.not_before)
-    return node.with_cause(
-        cause, replace(cause, listed=True, contradicted=False, deadline=start, ends_at=event.not_after)
-    )
+    return node.with_cause(cause, replace(shown, deadline=start, ends_at=event.not_after))

@@ -96,10 +96,11 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
     budgets, last = snapshot.budgets.get(pod.uid, ()), snapshot.attempts.get(pod.uid)
     workload = snapshot.workloads.get(str(pod.workload))
+    ordered = workload and (workload.replicas == 1 or any(budget.is_shared(workload) for budget in budgets))
     return Prospect(
         (record.rank or (_OURS_UNRANKED if ours else _THEIRS_UNRANKED), decided.order, pod.name),
         going=bool(going or left_behind or record.outcome),
         leaves_at=min(filter(None, ends), default=None),
-        budgeted=bool(budgets) and not (workload and any(budget.is_shared(workload) for budget in budgets)),
+        budgeted=bool(budgets) and not ordered,
         refused=any(budget.allowed <= 0 for budget in budgets) or bool(last and last.webhook_refused),
     )

@@ -196,6 +196,8 @@ class Availability:
         controller = self._cluster.controllers[pod.workload]
         owned = [other for other in controller.pods if other.active and not other.released and other is not pod]
         new = [other for other in owned if other.created >= self.released[pod]]
+        # Kubernetes cuts a time to the second, so nobody can tell that these came before the release.
+        new = new or [other for other in owned if other.created >= self.released[pod] - 1]
         return len(owned) >= controller.replicas and bool(new) and all(map(self._is_available, new))
 
     @property

@@ -1,5 +1,6 @@
 """Reconciles each NodeCycle once in a sweep: it decides, stores the decision and acts, until it has to wait."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -23,8 +24,6 @@ from node_drainer.telemetry import log
 _DELETED = "the cycle was deleted"
 _SHORTEST_TURN = seconds(10)
 _ROLLBACK_CALLS = (Call.EXIT_STANDBY, Call.TERMINATE_SURPLUS)
-# The multiples of the golden ratio fall evenly over a circle, however many of them are taken.
-_GOLDEN_RATIO = 0.618034
 Isolated = Callable[[str], AbstractContextManager[None]]
 
 
@@ -49,7 +48,7 @@ def step_cycles(
                 continue
             if paused:
                 if not cycle.status.finished and cycle.status.message != paused.message:
-                    store.save(cycle, cycle.status.with_message(paused.message))
+                    store.save(cycle, cycle.status.replace(message=paused.message))
                 continue
             client().begin_cycle([other for other in cycles.values() if other is not cycle])
             controller = CycleController(ctx, cycle, client())
@@ -84,16 +83,10 @@ def _restore_orphans(ctx: Context, groups: Sequence[Group], cycles: Sequence[Cyc
 
 
 def _turns(ctx: Context, waiting: list[Cycle]) -> Iterator[tuple[Cycle, timedelta]]:
-    """Each cycle with its share of the time that is left, the oldest first.
-
-    If the time may not be enough for all, the rest are taken from a point that moves with every sweep.
-    """
-    middle, end, rotated = after_share(ctx, 0.4), after_share(ctx, 0.8), False
+    """Each cycle with its share of the time that is left. The oldest go first, until time may run short for some."""
+    middle, end = after_share(ctx, 0.4), after_share(ctx, 0.8)
     while waiting and (now := ctx.clock.now()) < end:
-        if now >= middle and not rotated:
-            first = int(ctx.started_at.timestamp() // 60 * _GOLDEN_RATIO % 1 * len(waiting))
-            waiting, rotated = waiting[first:] + waiting[:first], True
-        cycle, *waiting = waiting
+        cycle = waiting.pop(0 if now < middle else random.randrange(len(waiting)))
         sharing = 1 + sum(other.status.phase in (CyclePhase.PENDING, CyclePhase.RUNNING) for other in waiting)
         yield cycle, max(_SHORTEST_TURN, (end - now) / sharing)
     if waiting:
@@ -114,35 +107,30 @@ class CycleController:
 
     def reconcile(self, turn: timedelta) -> bool:
         """Returns whether the cycle got as far as it can for now, within its turn."""
-        client = self._client
-        if self._cycle.status.phase is CyclePhase.RUNNING:
-            client.refresh_nodes(self._cycle.status.active)
+        cycle, client = self._cycle, self._client
+        if running := cycle.status.phase is CyclePhase.RUNNING:
+            client.refresh_nodes(cycle.status.active)
             # If another sweep has gone ahead, the Nodes may show changes that our copy of the status does not explain.
-            if self._store.get(self._cycle.name) != self._cycle:
-                raise Conflict(f"NodeCycle {self._cycle.name} changed while we were reading the nodes")
-            client.read_groups()
-        elif not self._select_nodes():
-            return True
+            if self._store.get(cycle.name) != cycle:
+                raise Conflict(f"NodeCycle {cycle.name} changed while we were reading the nodes")
+        client.read_groups()
+        if not running:
+            status = selection.select(cycle, client.observed, self._ctx.settings)
+            self._cycle = self._store.set_finalizer(cycle, status.phase is CyclePhase.RUNNING)
+            self._save(status)
+            if status.phase is not CyclePhase.RUNNING:
+                return True
         try:
             self._replace_nodes(turn)
         except Conflict:
             raise
         except DrainerError as error:
             with suppress(DrainerError):
-                self._save(self._cycle.status.with_message(f"will try again: {error}"))
+                self._save(self._cycle.status.replace(message=f"will try again: {error}"))
             raise
         self.ended = self._cycle.status.phase is not CyclePhase.RUNNING
         self._store.set_finalizer(self._cycle, not self.ended)
         return client.has_time()
-
-    def _select_nodes(self) -> bool:
-        """Returns whether there are nodes to replace."""
-        cycle, client, settings = self._cycle, self._client, self._ctx.settings
-        client.read_groups()
-        status = selection.select(cycle, client.observed, settings)
-        self._cycle = self._store.set_finalizer(cycle, status.phase is CyclePhase.RUNNING)
-        self._save(status)
-        return status.phase is CyclePhase.RUNNING
 
     def _replace_nodes(self, turn: timedelta) -> None:
         client = self._client
@@ -153,7 +141,7 @@ class CycleController:
         while client.has_time():
             before = self._cycle.status
             status = before.with_failure(_DELETED if self._cycle.deleting else forbidden)
-            spec = self._cycle.spec.model_copy(update={"repeat": None}) if self._cycle.deleting else self._cycle.spec
+            spec = self._cycle.spec.replace(repeat=None) if self._cycle.deleting else self._cycle.spec
             status, decision = progress.advance(replace(self._cycle, spec=spec, status=status), client.observed)
             if status.phase is not CyclePhase.RUNNING:
                 # The Nodes are unclaimed first, because no later sweep looks at a finished cycle.

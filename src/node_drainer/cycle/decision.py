@@ -1,7 +1,7 @@
 """What a step can decide for one node: to wait, to fail the cycle, to write something, or to call Auto Scaling."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import Enum, auto
 
 from node_drainer.cycle.observed import Observed
@@ -50,9 +50,11 @@ def stop(target: Target, why: str) -> Decision:
     return replace(fail(target, why), may_retry=False)
 
 
-def wait_within(target: Target, why: list[str], field: str, limit: int, waited: timedelta) -> Decision:
+def wait_within(
+    target: Target, why: list[str], field: str, limit: int, since: datetime | None, observed: Observed
+) -> Decision:
     """Waits, or fails after more than `limit` seconds. `field` is the name of that limit in the spec."""
-    message, timed_out = "; ".join(capped(why, 3)), waited > seconds(limit)
+    message, timed_out = "; ".join(capped(why, 3)), observed.ran_out(since, limit)
     return fail(target, f"{field} ({limit}) ran out: {message}") if timed_out else wait(target, message)
 
 

@@ -42,12 +42,12 @@ def tainted_by(node: Node) -> str | None:
 
 
 def cause_of(node: Node, cycle_id: str) -> Cause | None:
-    return next((cause for cause in _causes(node) if cause.id == cycle_id), None)
+    return next((cause for cause in node.causes if cause.kind is Kind.CYCLE and cause.id == cycle_id), None)
 
 
 def holders(node: Node) -> set[str]:
     """The ids of the cycles that own the node or drain it."""
-    return {cause.id for cause in _causes(node) if not cause.closed} | set(filter(None, [owner(node)]))
+    return {c.id for c in node.causes if c.kind is Kind.CYCLE and not c.closed} | set(filter(None, [owner(node)]))
 
 
 def claimed(node: Node, cycle_id: str) -> Node:
@@ -86,12 +86,6 @@ def restored(node: Node, cycle_id: str, observed: Observed) -> Node:
 def with_recovery(node: Node, target: Target | None) -> Node:
     text = TypeAdapter(Target).dump_json(target, exclude_defaults=True).decode() if target else None
     return node.with_annotation(RECOVERY, text).with_label(RECOVERY, text and "true")
-
-
-def _causes(node: Node) -> list[Cause]:
-    # The text is searched before it is parsed, so that an unreadable record on an unrelated node stops no cycle.
-    record = node.record if Kind.CYCLE in node.annotations.get(names.RECORD, "") else None
-    return [cause for cause in record.causes if cause.kind is Kind.CYCLE] if record else []
 
 
 def _drain_cancelled(node: Node, cycle_id: str, policies: Policies, now: datetime) -> Node:

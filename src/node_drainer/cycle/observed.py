@@ -73,27 +73,22 @@ class Observed:
     def in_standby(self, target: Target) -> bool:
         return self.members[target.instance_id].state == "Standby"
 
-    def time_since(self, start: datetime | None) -> timedelta:
-        """Without the time in which the cluster was paused. No time runs out while that cannot be read."""
-        if self.policies.pauses is None:
-            return timedelta()
-        return pause.elapsed(pause.spans(self.policies.pauses, self.now), start or self.now, self.now)
+    def ran_out(self, start: datetime | None, limit: int) -> bool:
+        """Not counting the time in which the cluster was paused. No time runs out while that cannot be read."""
+        paused, known = pause.spans(self.policies.pauses, self.now), self.policies.pauses is not None
+        return known and self.now > pause.after(paused, start or self.now, timedelta(seconds=limit))
 
     def interrupted(self, node: Node) -> bool:
         return any(not cause.voluntary for cause in causes.active(node, self.now))
 
-    def counted(self, group: str) -> list[Member]:
-        """The instances that count towards the group's desired capacity."""
-        return [member for member in self.members.values() if member.group == group and "Standby" not in member.state]
-
     def launch_due(self, group: str) -> bool:
-        return group in self.groups and sum(each.weight for each in self.counted(group)) < self.groups[group].desired
+        return group in self.groups and self.groups[group].launch_due
 
     def replacement_for(self, target: Target, status: CycleStatus) -> str | None:
         """A target keeps its replacement while that lives. Otherwise it gets the new instance that is most like it."""
         claimed = {other.replacement for other in status.nodes if other.instance_id != target.instance_id}
         old = {*status.bystanders.get(target.group, ()), *(other.instance_id for other in status.nodes)}
-        free = [member for member in self.counted(target.group) if member.id not in claimed]
+        free = [m for m in self.members.values() if m.group == target.group and m.counted and m.id not in claimed]
         if any(member.id == target.replacement for member in free):
             return target.replacement
         new = [member for member in free if member.id not in old]

@@ -68,10 +68,8 @@ def before_start(target: Target, cycle: Cycle, observed: Observed) -> Iterator[s
 
 def suspended(group: Group, processes: Sequence[str] = ("Launch", "AddToLoadBalancer")) -> list[str]:
     """Without these processes, an instance that leaves the group, or the group's load balancer, has no successor."""
-    needed = (each for each in processes if each != "AddToLoadBalancer" or group.load_balanced)
-    return [
-        f"group {group.name} has its {each} process suspended; resume it" for each in needed if each in group.suspended
-    ]
+    off = (p for p in processes if p in group.suspended and (p != "AddToLoadBalancer" or group.load_balanced))
+    return [f"group {group.name} has its {process} process suspended; resume it" for process in off]
 
 
 def before_drain(target: Target, cycle: Cycle, observed: Observed) -> list[str]:
@@ -115,10 +113,8 @@ def _replacement_unready(target: Target, cycle: Cycle, observed: Observed) -> li
         short = _capacity_short(target, group, cycle, observed)
         if short or target.uncounted or not target.control_plane:
             return short
-    if target.replacement is None and observed.launch_due(target.group):
-        return [_none_launched(target)]
-    if target.replacement is None:  # The group was scaled in meanwhile, so it will launch none.
-        return []
+    if target.replacement is None:  # A group that was scaled in meanwhile will launch none.
+        return [_none_launched(target)] if observed.launch_due(target.group) else []
     if unready := _instance_unready(target.replacement, cycle, observed):
         return unready
     if owner(node := observed.node_of[target.replacement]) != cycle.id:
@@ -130,13 +126,12 @@ def _capacity_short(target: Target, group: Group, cycle: Cycle, observed: Observ
     """Why the group has fewer Ready units than it desires. A scale-out since the node's turn came does not count."""
     # If it was in Standby already, any instance may be the one that took its place, so all of them are checked.
     old = () if target.uncounted else cycle.status.bystanders.get(group.name, ())
-    counted = observed.counted(group.name)
+    counted = [each for each in group.members if each.counted]
     unready = {each.id: _instance_unready(each.id, cycle, observed) for each in counted if each.id not in old}
     # A node that still waits for its own replacement is in Standby, but its pods have not been asked to move.
-    waiting = {
-        t.instance_id for t in cycle.status.nodes if t.step in (CycleStep.SURGING, CycleStep.AWAITING_REPLACEMENT)
-    }
-    standing_in = (m for m in group.members if "Standby" in m.state and m.id in waiting - {target.instance_id})
+    early = (CycleStep.SURGING, CycleStep.AWAITING_REPLACEMENT)
+    waiting = {each.instance_id for each in cycle.status.nodes if each.step in early} - {target.instance_id}
+    standing_in = (each for each in group.members if "Standby" in each.state and each.id in waiting)
     units = sum(each.weight for each in (*counted, *standing_in) if not unready.get(each.id))
     if units >= (wanted := min(group.desired, target.desired or group.desired)):
         return []

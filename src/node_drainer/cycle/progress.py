@@ -9,7 +9,7 @@ from node_drainer.cycle.observed import Observed
 from node_drainer.cycle.rollback import Rollback
 from node_drainer.model.outcome import capped
 from node_drainer.policy.fields import share_of
-from node_drainer.policy.node_cycle import Cycle, CyclePhase, CycleSpec, CycleStatus, CycleStep, Target
+from node_drainer.policy.node_cycle import Counts, Cycle, CyclePhase, CycleSpec, CycleStatus, CycleStep, Target
 
 
 def advance(cycle: Cycle, observed: Observed) -> tuple[CycleStatus, Decision | None]:
@@ -38,21 +38,24 @@ def summarize(status: CycleStatus, spec: CycleSpec, now: datetime, blocker: str 
     shown = [each for each in status.nodes if each.active or (each.message and each.step is not CycleStep.QUEUED)]
     # The next round would overwrite what an incomplete rollback has to tell the user.
     unrestored = any(each.step in (CycleStep.RESTORED, CycleStep.LEFT_IN_STANDBY, CycleStep.GONE) for each in shown)
-    status = (status.with_failures(0) if unrestored else status).with_counts().with_phase(spec)
+    total, done = len(status.nodes), sum(target.done for target in status.nodes)
+    counts = Counts(total=total, done=done, active=len(status.active), skipped=len(status.skipped))
+    failures = 0 if unrestored else status.failures
+    status = status.replace(failures=failures, counts=counts, progress=f"{done}/{total}").with_phase(spec)
     notes = capped((f"node {target.name}: {target.message or target.step}" for target in shown), 3)
     message = "; ".join(filter(None, [status.failure, *notes, blocker]))
-    if status.failure and status.phase is not CyclePhase.RUNNING and spec.max_failures:
-        message = f"{_what_follows(status, spec.max_failures)}: {message}"
+    if status.failure and status.phase is not CyclePhase.RUNNING and spec.repeats:
+        message = f"{_what_follows(status, spec.repeats.max_failures)}: {message}"
     elif status.phase in (CyclePhase.SUCCEEDED, CyclePhase.WATCHING):
-        done = status.counts.done
         message = f"{done} of {done} nodes are replaced or gone" if done else "there is no node to replace"
         message += f"; skipped, since they do not exist: {', '.join(capped(status.skipped))}" if status.skipped else ""
-    return (status if status.phase is CyclePhase.RUNNING else status.ended(now)).with_message(message)
+    status = status.replace(message=message)
+    return status if status.phase is CyclePhase.RUNNING else status.replace(bystanders={}, finished_at=now)
 
 
 def _decided(status: CycleStatus, decision: Decision) -> CycleStatus:
     status = status.with_target(decision.target).with_failure(decision.failure, may_retry=decision.may_retry)
-    return status.with_failures(0) if decision.target.step is CycleStep.DONE and not status.failure else status
+    return status.replace(failures=0) if decision.target.step is CycleStep.DONE and not status.failure else status
 
 
 def _what_follows(status: CycleStatus, limit: int) -> str:
@@ -83,7 +86,7 @@ def _start(target: Target, status: CycleStatus, spec: CycleSpec, observed: Obser
     # With weights, a target can have further replacements beside the one that it names.
     group = observed.groups[target.group]
     if all(other.replacement and not group.weighted for other in status.active if other.group == group.name):
-        status = status.with_bystanders(group.name, tuple(each.id for each in group.members))
+        status = status.replace(bystanders=status.bystanders | {group.name: tuple(each.id for each in group.members)})
     step = CycleStep.SURGING if preconditions.surges(target, spec, observed) else CycleStep.AWAITING_PODS
     started = replace(target.at(step, observed.now), uncounted=observed.in_standby(target), desired=group.desired)
     return status.with_target(started)

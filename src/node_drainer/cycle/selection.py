@@ -20,7 +20,7 @@ def select(cycle: Cycle, observed: Observed, settings: Settings) -> CycleStatus:
     if cycle.status.failure and not cycle.status.tries_again(spec):  # Its spec has changed since its last round.
         return progress.summarize(cycle.status, spec, observed.now)
     if watching and not spec.repeats:  # If it went on as a cycle without repeat, it would replace every node.
-        return cycle.status.ended(observed.now).with_message("repeat was turned off").with_phase(spec)
+        return cycle.status.replace(message="repeat was turned off", finished_at=observed.now).with_phase(spec)
     nodes, outsiders, missing, all_gone = _find_nodes(spec, observed)
     no_group = f"is in no Auto Scaling group with the tag {settings.cluster_tag}"
     errors = [
@@ -37,15 +37,15 @@ def select(cycle: Cycle, observed: Observed, settings: Settings) -> CycleStatus:
         message = "; ".join(capped(errors))
         return CycleStatus(message=message, failure=message, finished_at=observed.now).with_phase(spec)
     reasons = {node.name: "" for node in nodes}
-    if spec.repeat and spec.repeats:
-        reasons = {node.name: why for node in nodes if (why := drift.due(node, spec.repeat, observed))}
+    if spec.repeats:
+        reasons = {node.name: why for node in nodes if (why := drift.due(node, spec.repeats, observed))}
         due = [node for node in nodes if node.name in reasons]
         waits = {node.name: _why_not_now(node, spec, observed) for node in due}
         if not (nodes := [node for node in due if not waits[node.name]]):
             message = f"{len(due)} due; {waits[due[0].name]}" if due else "no node has drifted or is too old"
             # With no node due, what failed needs no doing any more.
             kept = CycleStatus() if cycle.status.failure and not due else cycle.status
-            return kept.with_message(message).with_phase(spec)
+            return kept.replace(message=message).with_phase(spec)
     targets = tuple(
         Target(n.name, str(n.instance_id), members[n.instance_id].group, n.control_plane, message=reasons[n.name])
         for n in sorted(nodes, key=lambda node: (not node.control_plane, node.created_at, node.name))
@@ -107,21 +107,17 @@ def _node_errors(spec: CycleSpec, nodes: Sequence[Node], observed: Observed, set
     surges = spec.strategy == "Surge" and not spec.repeats
     instances = observed.lookup.instances([str(node.instance_id) for node in nodes]) if required else {}
     for node in nodes:
-        group = observed.groups[observed.members[node.instance_id].group]
+        member = observed.members[node.instance_id]
+        group = observed.groups[member.group]
         if why := _managed_elsewhere(node):
             yield _forbidden(spec, node, why)
         elif (instance := instances.get(str(node.instance_id))) and required not in instance.tags:
             yield _forbidden(spec, node, f"lacks the tag {required}, which REQUIRED_TAG asks for")
-        elif surges and not node.control_plane and group.load_balanced and _fills_its_group(node, observed):
+        elif surges and not node.control_plane and group.load_balanced and group.desired <= member.weight:
             yield (
                 f"spec.strategy: Forbidden: a surge would leave the load balancer of group {group.name} with no "
                 "instance; raise the group's desired capacity first"
             )
-
-
-def _fills_its_group(node: Node, observed: Observed) -> bool:
-    member = observed.members[node.instance_id]
-    return observed.groups[member.group].desired <= member.weight
 
 
 def _managed_elsewhere(node: Node) -> str | None:

@@ -134,7 +134,7 @@ class _Steps:
         # Each new drain restarts both timeouts, so replacements that keep dying would otherwise never fail the cycle.
         limit = spec.replacement_timeout_seconds + spec.node_timeout_seconds
         fields = "replacementTimeoutSeconds plus nodeTimeoutSeconds"
-        if (waiting := wait_within(target, unmet, fields, limit, observed.time_since(target.called_at))).failure:
+        if (waiting := wait_within(target, unmet, fields, limit, target.called_at, observed)).failure:
             return waiting
         return Decision(target.at(CycleStep.AWAITING_PODS, observed.now), Write.CANCEL_DRAIN)
 
@@ -151,8 +151,8 @@ class _Steps:
         return fail(self.target, f"its replacement has drifted too, as {why}") if why else None
 
     def _wait(self, why: list[str]) -> Decision:
-        limit, waited = self.cycle.spec.replacement_timeout_seconds, self.observed.time_since(self.target.since)
-        return wait_within(self.target, why, "replacementTimeoutSeconds", limit, waited)
+        limit = self.cycle.spec.replacement_timeout_seconds
+        return wait_within(self.target, why, "replacementTimeoutSeconds", limit, self.target.since, self.observed)
 
 
 def pods_to_drain(node: Node, observed: Observed) -> list[Pod]:
@@ -164,8 +164,8 @@ def wait_for_pods(target: Target, node: Node, spec: CycleSpec, observed: Observe
     """With `method: Wait`, waits until the pods that ask to stay have finished."""
     pods = pods_to_drain(node, observed) if spec.method == "Wait" else ()
     why = [f"pod {pod.key} asks to stay, and has not finished" for pod in pods if pod.asks_to_stay(observed.now)]
-    waited = observed.time_since(target.since)
-    return wait_within(target, why, "nodeTimeoutSeconds", spec.node_timeout_seconds, waited) if why else None
+    limit = spec.node_timeout_seconds
+    return wait_within(target, why, "nodeTimeoutSeconds", limit, target.since, observed) if why else None
 
 
 def wait_for_drain(target: Target, node: Node, cycle_id: str, spec: CycleSpec, observed: Observed) -> Decision | None:
@@ -176,14 +176,14 @@ def wait_for_drain(target: Target, node: Node, cycle_id: str, spec: CycleSpec, o
     if not cause.started:
         why = observed.blocked_by_policy(node) or "its drain starts as soon as the policy's maxDrains allows"
         if target.step is CycleStep.UNDOING:  # A rollback has to end whatever the policy says.
-            return wait_within(target, [why], "nodeTimeoutSeconds", limit, observed.time_since(cause.at))
+            return wait_within(target, [why], "nodeTimeoutSeconds", limit, cause.at, observed)
         return wait(target, why)
     if _drained(node, cycle_id):
         return None
     if node.record and node.record.outcome and not node.unschedulable:
         return stop(target, "someone uncordoned it after its drain")
     shut = [line for condition in node.conditions if not condition.status for line in condition.message.splitlines()]
-    return wait_within(target, shut or ["draining"], "nodeTimeoutSeconds", limit, observed.time_since(cause.started_at))
+    return wait_within(target, shut or ["draining"], "nodeTimeoutSeconds", limit, cause.started_at, observed)
 
 
 def _drained(node: Node, cycle_id: str) -> bool:

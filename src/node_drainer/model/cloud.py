@@ -96,6 +96,10 @@ class Group:
         return [tag.removeprefix(prefix) for tag in self.tags if tag.startswith(prefix)]
 
     @property
+    def launch_due(self) -> bool:
+        return sum(member.weight for member in self.members if member.counted) < self.desired
+
+    @property
     def control_plane(self) -> bool:
         return any(tag in self.tags for tag in names.CONTROL_PLANE_TAGS)
 

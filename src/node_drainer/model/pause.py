@@ -43,12 +43,3 @@ def after(paused: Iterable[Span], start: datetime, length: timedelta) -> datetim
         if until > max(since, start):
             start, length = until, length - max(since - start, timedelta())
     return start + length
-
-
-def elapsed(paused: Iterable[Span], start: datetime, now: datetime) -> timedelta:
-    """How long such a clock has run."""
-    ran = timedelta()
-    for since, until in sorted(paused):
-        if until > max(since, start):
-            start, ran = until, ran + max(since - start, timedelta())
-    return ran + (now - start)

@@ -53,13 +53,9 @@ class CycleSpec(Document):
     """Stay, and replace nodes whenever they have drifted or are too old."""
 
     @property
-    def repeats(self) -> bool:
-        return self.repeat is not None and self.repeat.enabled
-
-    @property
-    def max_failures(self) -> int | None:
-        """None if a failed round is never tried again."""
-        return self.repeat.max_failures if self.repeat and self.repeats else None
+    def repeats(self) -> Repeat | None:
+        """The section `repeat`, if it is on."""
+        return self.repeat if self.repeat and self.repeat.enabled else None
 
     @property
     def selects_nothing(self) -> bool:
@@ -200,38 +196,20 @@ class CycleStatus(Document):
             phase = CyclePhase.WATCHING if self.tries_again(spec) else CyclePhase.FAILED
         else:
             phase = CyclePhase.WATCHING if spec.repeats else CyclePhase.SUCCEEDED
-        return self.model_copy(update={"phase": phase})
+        return self.replace(phase=phase)
 
     def tries_again(self, spec: CycleSpec) -> bool:
         """Whether a round that has failed is followed by another."""
-        return 0 < self.failures < (spec.max_failures or 0)
-
-    def with_counts(self) -> Self:
-        total, done = len(self.nodes), sum(target.done for target in self.nodes)
-        counts = Counts(total=total, done=done, active=len(self.active), skipped=len(self.skipped))
-        return self.model_copy(update={"counts": counts, "progress": f"{done}/{total}"})
+        return spec.repeats is not None and 0 < self.failures < spec.repeats.max_failures
 
     def with_target(self, new: Target) -> Self:
-        nodes = tuple(new if old.instance_id == new.instance_id else old for old in self.nodes)
-        return self.model_copy(update={"nodes": nodes})
+        return self.replace(nodes=tuple(new if old.instance_id == new.instance_id else old for old in self.nodes))
 
     def with_failure(self, failure: str, *, may_retry: bool = False) -> Self:
         """Only the first failure of a round is kept."""
         if self.failure or not failure:
             return self
-        return self.model_copy(update={"failure": failure, "failures": self.failures + 1 if may_retry else 0})
-
-    def with_failures(self, count: int) -> Self:
-        return self.model_copy(update={"failures": count})
-
-    def with_message(self, message: str) -> Self:
-        return self.model_copy(update={"message": message})
-
-    def with_bystanders(self, group: str, instance_ids: tuple[str, ...]) -> Self:
-        return self.model_copy(update={"bystanders": {**self.bystanders, group: instance_ids}})
-
-    def ended(self, now: datetime) -> Self:
-        return self.model_copy(update={"bystanders": {}, "finished_at": now})
+        return self.replace(failure=failure, failures=self.failures + 1 if may_retry else 0)
 
 
 @dataclass(frozen=True, slots=True)

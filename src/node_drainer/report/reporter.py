@@ -1,6 +1,6 @@
 """Kubernetes events, metrics and EventBridge events."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -37,7 +37,7 @@ class Reporter:
         self._cluster, self._aws, self._kube, self._clock = cluster, aws, kube, clock
         # A full node's pod events must not keep the drain's own reports waiting.
         self._pool, self._pod_pool = ThreadPoolExecutor(2), ThreadPoolExecutor(2)
-        self._sending: list[Future[None]] = []
+        self._sending: list[Future[Any]] = []
 
     def measure(self, **values: float) -> None:
         telemetry.measure(self._cluster, **values)
@@ -92,7 +92,7 @@ class Reporter:
     def publish(self, kind: str, headline: str, subject: str, words: Sequence[str], detail: Json) -> None:
         text = chat.text(headline, subject, self._cluster, capped(words, 5))
         event = (kind, {"cluster": self._cluster, **detail, "text": text, "chat": {"text": text}})
-        self._later(self._pool, lambda: self._put([event]))
+        self._sending.append(self._pool.submit(self._put, [event]))
 
     def resume(self, instance_ids: Sequence[str]) -> list[str]:
         """Asks for a worker for each instance. Returns those for which the bus would not take the event."""
@@ -124,8 +124,13 @@ class Reporter:
         self._post_event(node, kind.replace(" ", ""), f"{headline}: {'; '.join(words)}", warning=warning)
 
     def _post_event(self, about: Node | Pod, reason: str, message: str, *, warning: bool) -> None:
-        pool = self._pod_pool if isinstance(about, Pod) else self._pool
-        self._later(pool, lambda: self._kube.post_event(about, reason, message, self._clock.now(), warning=warning))
+        def post() -> None:
+            try:
+                self._kube.post_event(about, reason, message, self._clock.now(), warning=warning)
+            except Exception as error:
+                log.warning("could not report", error=str(error))
+
+        self._sending.append((self._pod_pool if isinstance(about, Pod) else self._pool).submit(post))
 
     def _put(self, events: list[tuple[str, Json]]) -> list[tuple[str, Json]]:
         """The bus can refuse single entries in a successful reply, which the SDK does not retry.
@@ -145,15 +150,6 @@ class Reporter:
         if events:
             log.warning("could not publish", events=[kind for kind, _ in events], error=why)
         return events
-
-    def _later(self, pool: ThreadPoolExecutor, send: Callable[[], object]) -> None:
-        def guarded() -> None:
-            try:
-                send()
-            except Exception as error:
-                log.warning("could not report", error=str(error))
-
-        self._sending.append(pool.submit(guarded))
 
 
 def _removed_pods(record: Record) -> Json:

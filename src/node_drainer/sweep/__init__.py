@@ -32,7 +32,6 @@ class Sweep:
         self._ctx, self._parts = ctx, Parts(ctx)
         self._nodes = cache(self._list_nodes)
         self._started: list[str] = []
-        self._undecidable: set[str] = set()
 
     def run(self) -> dict[str, Any]:
         """Calls to AWS run in the background, so that one that hangs holds up nothing else."""
@@ -97,7 +96,7 @@ class Sweep:
 
     def _start_voluntary(self, stepped: set[str]) -> None:
         with self._parts.isolated("the voluntary drains"):
-            nodes, begun = [node for node in self._nodes() if node.name not in self._undecidable], []
+            nodes, begun = self._resume_drains(self._nodes()), []
             # Only a cycle that has just looked knows that its node can still be spared.
             for node, error in start_due(self._ctx, nodes, lambda _, c: c.kind is not Kind.CYCLE or c.id in stepped):
                 with self._parts.isolated(f"node {node.name}"):
@@ -106,16 +105,15 @@ class Sweep:
                     begun.append(str(node.instance_id))
             self._started += begun
             self._parts.resume(begun, again=True)
-            self._resume_drains(nodes)
 
-    def _resume_drains(self, nodes: list[Node]) -> None:
-        self._parts.resume([str(node.instance_id) for node in nodes if self._needs_worker(node)])
-
-    def _needs_worker(self, node: Node) -> bool:
-        with self._parts.isolated(f"node {node.name}"):
-            return voluntary.needs_worker(node, self._parts.policies().choose(node.labels), self._ctx.clock.now())
-        self._undecidable.add(node.name)
-        return False
+    def _resume_drains(self, nodes: list[Node]) -> list[Node]:
+        """Returns the nodes without those for which the decision failed, so that they cost no other its turn."""
+        needs, now = dict[str, bool](), self._ctx.clock.now()
+        for node in nodes:
+            with self._parts.isolated(f"node {node.name}"):
+                needs[node.name] = voluntary.needs_worker(node, self._parts.policies().choose(node.labels), now)
+        self._parts.resume([str(node.instance_id) for node in nodes if needs.get(node.name)])
+        return [node for node in nodes if node.name in needs]
 
     def _resume_stopped(self, nodes: list[Node]) -> None:
         """Those whose out-of-service taint must go on or come off."""

@@ -38,9 +38,8 @@ def with_pause(node: Node, policy: Policy, now: datetime) -> Node:
     held, seen = holding(node, policy, now) is not None, record.paused_at is not None and record.resumed_at is None
     if held == seen:
         return node
-    return node.with_record(
-        replace(record, paused_at=now, resumed_at=None) if held else replace(record, resumed_at=now)
-    )
+    record = replace(record, paused_at=now, resumed_at=None) if held else replace(record, resumed_at=now)
+    return node.with_record(record)
 
 
 def _exempt_at(node: Node, policy: Policy, now: datetime) -> datetime | None:

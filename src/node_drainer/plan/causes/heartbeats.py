@@ -8,7 +8,7 @@ from zlib import crc32
 from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Hook, Instance
 from node_drainer.model.cluster import Node
-from node_drainer.model.record import Cause, Kind
+from node_drainer.model.record import EMPTY, Cause, Kind
 from node_drainer.plan import causes
 
 FOUND_WAITING = "sweep"
@@ -58,22 +58,17 @@ def with_heartbeat(node: Node, hooks: Sequence[Hook], seen_at: datetime) -> Node
     # One that we found waiting may have done so for a whole timeout already.
     limit = min(hook.global_timeout - (hook.timeout if cause.id == FOUND_WAITING else 0) for hook in hooks)
     record = record.with_cause(cause, replace(cause, deadline=cause.at + seconds(limit)))
-    return node.with_record(
-        replace(record, heartbeat_at=seen_at, hook_timeout_seconds=min(hook.timeout for hook in hooks))
-    )
+    timeout = min(hook.timeout for hook in hooks)
+    return node.with_record(replace(record, heartbeat_at=seen_at, hook_timeout_seconds=timeout))
 
 
 def with_answer_pending(node: Node) -> Node:
     """Written before an answer that passes no gate, so that a crash cannot hide it from the quorum gate."""
-    record = node.record
-    if not (node.control_plane and record and (cause := record.termination)):
-        return node
-    return node.with_cause(cause, replace(cause, answering=True))
+    cause = (node.record or EMPTY).termination
+    return node.with_cause(cause, replace(cause, answering=True)) if cause and node.control_plane else node
 
 
 def stopped_waiting(node: Node, now: datetime, *, serving: bool = False) -> Node:
     """No hook waits any more. If the instance is `serving`, there never was a reason to drain, or is none now."""
-    record = node.record
-    if not (record and (cause := record.termination)):
-        return node
-    return node.with_cause(cause, replace(cause, ends_at=now, closed=serving))
+    cause = (node.record or EMPTY).termination
+    return node.with_cause(cause, replace(cause, ends_at=now, closed=serving)) if cause else node

@@ -27,9 +27,8 @@ def add_cause(node: Node, cause: Cause, policy: Policy, now: datetime, pending_a
         if maintenance.is_remembered(record, cause):
             return node
     if cause.voluntary:
-        return sync(
-            node.with_record(maintenance.nearest(_with_voluntary(record, cause, policy, now), now)), policy, now
-        )
+        record = maintenance.nearest(_with_voluntary(record, cause, policy, now), now)
+        return sync(node.with_record(record), policy, now)
     if (stale := record.termination) and heartbeats.supersedes(cause, stale):
         node = node.with_record(record := record.with_cause(stale, replace(stale, closed=True)))
     if cause.kind is Kind.STATE_CHANGE:  # EC2 has just confirmed it, however old the event is.
@@ -90,9 +89,8 @@ def sync(node: Node, policy: Policy, now: datetime) -> Node:
     if node.record and in_progress(node, now):
         drain = causes.strongest(causes.active(node, now), policy) is Action.DRAIN
         paused = clocks.holding(node, policy, now) is not None
-        return clocks.with_pause(
-            node_changes.cordon(node, node.record, policy, drain=drain, paused=paused), policy, now
-        )
+        cordoned = node_changes.cordon(node, node.record, policy, drain=drain, paused=paused)
+        return clocks.with_pause(cordoned, policy, now)
     return node
 
 

@@ -76,14 +76,9 @@ def undisruptable(
     waits_until = cause.deadline and cause.deadline - seconds(policy.spec.voluntary.lead_seconds / 2)
     if cause.kind is Kind.CYCLE or policy.action(cause.kind) is not Action.DRAIN or causes.urgent(cause, policy, now):
         return None
-    for pod in () if waits_until and now >= waits_until else pods_on(node.name):
-        if (
-            pod.asks_to_stay(now)
-            and not pod.deletion_at
-            and verdict(pod, node, policy.spec.drain, now).behavior != "Skip"
-        ):
-            return pod
-    return None
+    pods = () if waits_until and now >= waits_until else pods_on(node.name)
+    asking = (pod for pod in pods if pod.asks_to_stay(now) and not pod.deletion_at)
+    return next((pod for pod in asking if verdict(pod, node, policy.spec.drain, now).behavior != "Skip"), None)
 
 
 def due(node: Node, policy: Policy, now: datetime) -> Cause | None:

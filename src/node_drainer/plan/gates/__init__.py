@@ -33,14 +33,12 @@ def _deletion_hooks(stage: Stage, snapshot: Snapshot) -> list[Blocker]:
     found = []
     for key, owner in snapshot.node.annotations.items():
         if name := hook_name(stage, key):
-            flaw = ""
+            held = f"deletion hook {name} is held by {owner[:512]!r}"
             try:
                 DeletionHook(name=name, owner=owner)
             except ValidationError as error:
-                flaw = f" ({BadInput.from_validation('it', error)})"
-            message = (
-                f"deletion hook {name} is held by {owner[:512]!r}{flaw}; its owner must remove the annotation {key}"
-            )
+                held += f" ({BadInput.from_validation('it', error)})"
+            message = f"{held}; its owner must remove the annotation {key}"
             found.append(Blocker(Reason.HOOK_PRESENT, name, message, awaits=key))
     return found
 
@@ -89,9 +87,7 @@ def _replacement(snapshot: Snapshot) -> list[Blocker]:
         why = f"{Read.GROUP} cannot be read: {error}"
     elif group and snapshot.joining:
         why = f"instance {snapshot.joining} of group {group.name} has no Ready Node yet"
-    elif (
-        group and "Launch" not in group.suspended and sum(m.weight for m in group.members if m.counted) < group.desired
-    ):
+    elif group and group.launch_due and "Launch" not in group.suspended:
         why = f"group {group.name} has yet to launch an instance"
     if not (why and (until := awaits_replacement(snapshot))):
         return []

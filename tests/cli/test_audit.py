@@ -15,7 +15,7 @@ from node_drainer.model.errors import BadInput
 from node_drainer.plan.inventory import Inventory
 from node_drainer.policy.drain_policy import Policies
 from node_drainer.sandbox import balancer
-from tests.serving.support import PODS
+from tests.serving.support import PODS, add_job
 
 MAIN = {"name": "main", "image": "pretend"}
 PROBED = MAIN | {"readinessProbe": {"tcpSocket": {"port": 80}}}
@@ -35,13 +35,6 @@ spec:
 
 def found(result):
     return [(each["workload"], each["check"], each["status"]) for each in json.loads(result.stdout)["findings"]]
-
-
-def add_job(box, name, labels=None, **spec):
-    template = {"metadata": {"labels": labels or {}}, "spec": {"restartPolicy": "Never", "containers": [MAIN]}}
-    job = {"metadata": {"name": name}, "spec": {"template": template, **spec}}
-    box.kube.create("/apis/batch/v1/namespaces/default/jobs", job)
-    box.until(lambda: box.kube.list(PODS, labelSelector=f"job-name={name}", fieldSelector="status.phase=Running"))
 
 
 def test_audit_names_what_a_drain_can_hurt_worst_first_and_leaves_the_rest_out(cli, box):

@@ -47,6 +47,16 @@ def test_a_dry_run_prints_what_the_command_would_create(cli, box):
     assert (printed["validationOptions"], len(printed["readyPods"])) == ({"skipMissingNamedNodes": True}, 1)
 
 
+def test_kubectl_takes_a_dry_runs_labels_for_text(cli, box):
+    box.add_group(labels={"gpu": "y", "build": "1e3"})
+
+    printed = cli("cycle", "-l", "gpu=y,build=1e3", "--name", "mine", "--dry-run").stdout
+    box.kubectl("create", "-f", "-", input=printed)
+
+    selector = box.kube.get(f"{CYCLES}/mine")["spec"]["nodeSelector"]
+    assert [each["values"] for each in selector["matchExpressions"]] == [["y"], ["1e3"]]
+
+
 def test_a_dry_run_lists_the_nodes_and_only_the_outdated_ones_are_replaced(cli, box, between_polls, sweep):
     [old], _ = box.add_group(), box.add_group("others")
     nothing = cli("cycle", "--group", "workers", "--outdated")

@@ -17,7 +17,7 @@ DEMO = [Path(sys.executable).with_name("node-drainer"), "demo"]
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr("node_drainer.cli.demo.cluster.START_AND_STOP", (0, 0))
+    monkeypatch.setattr("node_drainer.cli.demo.stage.Stage.start_and_stop", (0, 0))
     monkeypatch.setattr("node_drainer.cli.demo.compare.START_SECONDS", 1)
     monkeypatch.setattr("node_drainer.cli.demo.stuck.TIMEOUT", 1)
 

@@ -17,7 +17,7 @@ def test_each_commands_help_has_an_example_that_it_accepts(run, name, monkeypatc
 
     example = re.search(rf"Example: node-drainer {name}\b([^|\n]*)", run(name, "--help").stdout)
 
-    assert example, "add a paragraph 'Example: node-drainer ...' to the command's docstring"
+    assert example, "give the command an example where it is added to the app"
     COMMANDS[name].make_context(name, shlex.split(example[1]))
 
 

@@ -96,7 +96,7 @@ def test_doctor_fails_with_a_fix_until_the_hook_is_ours(cli, box):
     broken = cli("doctor", "--cluster", "sandbox")
     sound = cli("doctor", "--cluster", "sandbox", "--hook-names", "drain-*", "--json")
 
-    assert (broken.exit_code, "fix 1: " in broken.stdout, "1 failed" in broken.stdout) == (4, True, True)
+    assert (broken.exit_code, "fix: " in broken.stdout, "1 failed" in broken.stdout) == (4, True, True)
     assert (sound.exit_code, json.loads(sound.stdout)["ok"]) == (0, True)
 
 
@@ -123,7 +123,7 @@ def test_doctor_shows_a_deployed_functions_findings_as_text_and_needs_no_kubecon
 
     result = run("doctor", "--function", "drainer-prod")
 
-    assert (result.exit_code, "drainer-prod" in result.stdout, r"fix 1: [b]\x1b" in result.stdout) == (4, True, True)
+    assert (result.exit_code, "drainer-prod" in result.stdout, r"fix: [b]\x1b" in result.stdout) == (4, True, True)
 
 
 def test_in_a_narrow_terminal_a_fix_stays_one_line(run, monkeypatch):

@@ -58,3 +58,13 @@ def replaced(box, machine):
     )
     [event] = box.until(lambda: box.cloud.settle() or box.take("EC2 Instance-terminate Lifecycle Action"))
     return event
+
+
+def add_job(box, name, labels=None, **spec):
+    """Returns the name of its pod, once that runs."""
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "pretend"}]}
+    template = {"metadata": {"labels": labels or {"app": name}}, "spec": pod}
+    job = {"metadata": {"name": name}, "spec": {"template": template, **spec}}
+    box.kube.create("/apis/batch/v1/namespaces/default/jobs", job)
+    running = {"labelSelector": f"job-name={name}", "fieldSelector": "status.phase=Running"}
+    return box.until(lambda: box.kube.list(PODS, **running))[0]["metadata"]["name"]

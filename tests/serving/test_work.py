@@ -4,20 +4,10 @@ import pytest
 
 from node_drainer.sandbox import kubelet
 from tests.clock import FakeClock
-from tests.serving.support import PODS, spread
+from tests.serving.support import PODS, add_job, spread
 from tests.support import answers, deleted, evicted, outcomes, pod_names, reason
 
 SAFE, KARPENTER = "cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt"
-
-
-def add_job(box, name, **spec):
-    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "pretend"}]}
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod}
-    box.kube.create(
-        "/apis/batch/v1/namespaces/default/jobs", {"metadata": {"name": name}, "spec": {"template": template, **spec}}
-    )
-    [pod] = box.until(lambda: box.kube.list(PODS, labelSelector=f"app={name}", fieldSelector="status.phase=Running"))
-    return pod["metadata"]["name"]
 
 
 def apps(names):

@@ -11,23 +11,21 @@ import yaml
 from node_drainer.aws.account import Aws
 from node_drainer.aws.session import Session, translated
 from node_drainer.cli.arguments import node_name
-from node_drainer.kube.api import TIMEOUT, Api, Response, kubeconfig_client
+from node_drainer.drain.cache import NodeCache
+from node_drainer.kube.api import Api, Response, kubeconfig_client
 from node_drainer.kube.cluster import Kube
 from node_drainer.model import backoff
 from node_drainer.model.clock import Clock
 from node_drainer.model.cluster import Node
 from node_drainer.model.errors import BadInput, Conflict, Denied, DrainerError, NotFound
 from node_drainer.plan.phase import in_progress
+from node_drainer.plan.snapshot import Snapshot
+from node_drainer.policy.drain_policy import Policy
 
-Kubeconfig = Annotated[
-    Path | None,
-    typer.Option("--kubeconfig", exists=True, dir_okay=False, help="Instead of $KUBECONFIG or ~/.kube/config."),
-]
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.")]
-Profile = Annotated[str | None, typer.Option("--profile", help="The AWS profile.")]
-Region = Annotated[str | None, typer.Option("--region", help="The AWS Region.")]
+options: dict[str, Any] = {}
+"""The values of --kubeconfig, --context, --profile and --region. They are filled in before a command runs."""
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or its instance's id.")]
+NodeName = Annotated[str, typer.Argument(metavar="NODE", callback=node_name, help="Its name, or its instance's id.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Follow = Annotated[bool, typer.Option(help="Wait for its end.")]
 retry_on_conflict = backoff.retrying(lambda error: isinstance(error, Conflict)).wraps
@@ -40,10 +38,8 @@ class _UsersApi(Api):
         super().__init__(connect, read_only=read_only)
         self._client = connect()  # A wrong kubeconfig fails here, and not as a finding of the doctor.
 
-    def send(
-        self, method: str, path: str, body: object = None, kind: str = "application/json", timeout: float = TIMEOUT
-    ) -> Response:
-        response = super().send(method, path, body, kind, timeout)
+    def send(self, *request: Any, **more: Any) -> Response:
+        response = super().send(*request, **more)
         # A credential plugin that fails leaves the client anonymous.
         if response.status == 401 or (response.status == 403 and "system:anonymous" in response.message):
             raise Denied("the kubeconfig gives no credentials that the cluster accepts; log in, or check --context")
@@ -52,31 +48,29 @@ class _UsersApi(Api):
         return response
 
 
-def cluster(kubeconfig: Path | None, context: str | None, *, read_only: bool = False) -> Kube:
-    listed = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+def cluster(*, read_only: bool = False) -> Kube:
+    listed = str(options["kubeconfig"] or os.environ.get("KUBECONFIG") or "~/.kube/config")
     paths = (Path(entry).expanduser() for entry in listed.split(os.pathsep))
     # kubectl passes over empty files and takes the first current-context. The Python client fails, and takes the last.
     configs = {str(path): config for path in paths if path.is_file() and (config := _read(path))}
     if not configs:
         raise BadInput(f"there is no kubeconfig in {listed}; give --kubeconfig, or run aws eks update-kubeconfig")
-    context = context or next(filter(None, (config.get("current-context") for config in configs.values())), None)
-    if not context:
+    contexts = (options["context"], *(config.get("current-context") for config in configs.values()))
+    if not (context := next(filter(None, contexts), None)):
         raise BadInput(f"the kubeconfig {listed} has no current context; give --context")
 
     def connect() -> Any:
         try:
             return kubeconfig_client(os.pathsep.join(configs), context)
         except (AttributeError, KeyError, TypeError, ValueError) as error:  # The client checks no shapes.
-            raise BadInput(
-                f"the kubeconfig {listed} is malformed ({error}); check it with kubectl config view"
-            ) from None
+            raise BadInput(f"the kubeconfig {listed} is malformed ({error}); see kubectl config view") from None
 
     return Kube(_UsersApi(connect, read_only=read_only))
 
 
-def account(profile: str | None, region: str | None) -> Aws:
+def account() -> Aws:
     # The aws command reads AWS_REGION, and boto3 does not.
-    session = Session(profile=profile, region=region or os.environ.get("AWS_REGION") or None)
+    session = Session(profile=options["profile"], region=options["region"] or os.environ.get("AWS_REGION") or None)
     if not session.boto.region_name:
         raise BadInput("no AWS Region is set; give --region, or a --profile that has one")
     with translated("starting the AWS SDK"):
@@ -85,7 +79,7 @@ def account(profile: str | None, region: str | None) -> Aws:
 
 
 def find_node(kube: Kube, name: str) -> Node:
-    return kube.node(name := node_name(name)) or named(kube.nodes() if name.startswith("i-") else (), name)
+    return kube.node(name) or named(kube.nodes() if name.startswith("i-") else (), name)
 
 
 def named(nodes: Iterable[Node], name: str) -> Node:
@@ -95,6 +89,12 @@ def named(nodes: Iterable[Node], name: str) -> Node:
     if not node:
         raise NotFound(f"the cluster has no node {name}; check the name with kubectl get nodes, and check --context")
     return node
+
+
+def snapshot(kube: Kube, node: Node, policy: Policy) -> Snapshot:
+    """What a worker on this node would read now."""
+    (cache := NodeCache(kube, node, policy)).load(now := Clock().now())
+    return cache.read(now)
 
 
 def user(kube: Kube) -> str:

@@ -2,37 +2,28 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from node_drainer.audit import budgets, checks
 from node_drainer.cli import access, yaml_files
 from node_drainer.cli.arguments import object_name
-from node_drainer.cli.exit_codes import Code
-from node_drainer.cli.output import print_json, remark, say
+from node_drainer.cli.output import Json, exit_on_trouble, print_json, remark, say, say_findings
 from node_drainer.kube import inventory
 from node_drainer.model.clock import Clock
-from node_drainer.plan.inventory import grouped
 
 
 def audit(
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Look at only this one.")] = None,
-    policy: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Judge as if this file's policies were applied.")
-    ] = None,
+    policy: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="DrainPolicies to try.")] = None,
     as_budgets: Annotated[bool, typer.Option("--budgets", help="Print the missing PodDisruptionBudgets.")] = False,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
     as_json: access.AsJson = False,
 ) -> None:
-    """List the workloads that a drain can hurt or get stuck on. Needs no installation, and changes nothing.
-
-    Example: node-drainer audit --namespace shop
-    """
+    """List the workloads that a drain can hurt or get stuck on. Needs no installation, and changes nothing."""
     namespace = "" if namespace is None else object_name("--namespace", namespace.strip())
     tried = yaml_files.read_policies(policy) if policy else []
-    kube = access.cluster(kubeconfig, context, read_only=True)
+    kube = access.cluster(read_only=True)
     cluster = inventory.read(kube, Clock().now(), namespace)
     found = tuple({each.name: each for each in (*cluster.policies.found, *tried)}.values())
     cluster = replace(cluster, policies=replace(cluster.policies, found=found))
@@ -41,7 +32,7 @@ def audit(
         for text in remarks or ([] if missing else ["every workload of several replicas has a budget"]):
             remark(text, "yellow")
         listed = {"apiVersion": "v1", "kind": "List", "items": missing}
-        print_json(listed) if as_json else typer.echo(yaml_files.dump(missing), nl=False)
+        print_json(listed) if as_json else typer.echo(yaml_files.dump(*missing), nl=False)
         return
     findings = checks.findings(cluster, inventory.target_types(kube, namespace))
     used = {each.name for each in cluster.policy_of.values()}
@@ -58,18 +49,11 @@ def audit(
         ],
     }
     print_json(report) if as_json else _show(report, namespace)
-    if not report["ok"]:
-        raise typer.Exit(Code.TROUBLE)
+    exit_on_trouble(not report["ok"])
 
 
-def _show(report: dict[str, Any], namespace: str) -> None:
-    alike = grouped(((f["status"], f["check"], f["fix"]), f) for f in report["findings"])
-    for (status, check, fix), findings in alike.items():
-        say(f"{status} {check}", "bold red" if status == "fail" else "bold yellow")
-        for each in findings:
-            say(f"  {each['workload']}: {each['message']}")
-        say(f"  fix: {fix}", "cyan")
-        say("")
+def _show(report: Json, namespace: str) -> None:
+    counts = say_findings(report["findings"])
     for warning in report["warnings"]:
         say(f"warning: {warning}", "yellow")
     where = f" on the nodes or in namespace {namespace}" if namespace else ""
@@ -78,5 +62,4 @@ def _show(report: dict[str, Any], namespace: str) -> None:
         say(f"  {each['name']} ({each['where']}): {each['note']}")
     if count := report["missingBudgets"]:
         say(f"Budgets missing: {count}. Other drainers keep no minimum without them; audit --budgets prints them.")
-    count = [each["status"] for each in report["findings"]].count
-    say(f"{report['workloads']} workloads: {count('fail')} failed, {count('warn')} warned", "bold")
+    say(f"{report['workloads']} workloads: {counts}", "bold")

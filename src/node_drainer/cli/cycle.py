@@ -1,22 +1,18 @@
 """`cycle`: creates a NodeCycle and follows it."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
-import yaml
 from pydantic import ValidationError
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from node_drainer.aws.account import Aws
-from node_drainer.cli import access
+from node_drainer.cli import access, yaml_files
 from node_drainer.cli.arguments import node_name, object_name, parse_selector
-from node_drainer.cli.exit_codes import Code
 from node_drainer.cli.following import polled
-from node_drainer.cli.output import console, plain, print_json, remark, say
+from node_drainer.cli.output import Json, console, exit_on_trouble, plain, print_json, remark, say
 from node_drainer.cycle import drift, selection
 from node_drainer.cycle.client import lookups
 from node_drainer.cycle.observed import Observed
@@ -28,7 +24,6 @@ from node_drainer.model.errors import BadInput, NotFound
 from node_drainer.policy.node_cycle import Cycle, CycleSpec, CycleStatus, Repeat, Target
 from node_drainer.settings import Settings
 
-Json = dict[str, Any]
 Names = list[str] | None
 
 
@@ -45,16 +40,9 @@ def cycle(
     name: Annotated[str | None, typer.Option(help="The NodeCycle's name. By default one is made up.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the NodeCycle and its nodes.")] = False,
     follow: access.Follow = True,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
-    profile: access.Profile = None,
-    region: access.Region = None,
     as_json: access.AsJson = False,
 ) -> None:
-    """Replace nodes a few at a time: create a NodeCycle and follow it.
-
-    Example: node-drainer cycle --group workers --concurrency 25%
-    """
+    """Replace nodes a few at a time: create a NodeCycle and follow it."""
     if not (group or node or selector is not None):
         raise BadInput("say which nodes to replace, with --group, --selector or --node")
     if not all(each.strip() for each in group or ()):
@@ -76,8 +64,8 @@ def cycle(
         if error.errors()[0]["loc"][0] == "concurrency":
             raise BadInput(f"--concurrency is {concurrency!r}; give a count from 1, or 1% to 100%") from None
         raise BadInput.from_validation("the cycle", error) from None
-    kube = access.cluster(kubeconfig, context, read_only=dry_run)
-    targets = _selected(spec, kube, access.account(profile, region), outdated) if dry_run or outdated else []
+    kube = access.cluster(read_only=dry_run)
+    targets = _selected(spec, kube, outdated) if dry_run or outdated else []
     if outdated and not targets:
         return remark("No selected node is outdated, so there is nothing to replace.")
     if outdated:
@@ -90,14 +78,14 @@ def cycle(
         f"Created NodeCycle {created.name}; the function's next sweep starts it. It goes on without this command. "
         f"To stop and undo it: kubectl delete nodecycle {created.name}"
     )
-    states = (state for state, _ in groupby(map(summary, polled(created, lambda: _reread(cycles, created)))))
-    if follow and _follow(states, as_json) == "Failed":
-        raise typer.Exit(Code.TROUBLE)
-    return print_json(summary(created), None) if as_json and not follow else None
+    if follow:
+        return _follow(cycles, created, as_json)
+    return print_json(summary(created), None) if as_json else None
 
 
-def _selected(spec: CycleSpec, kube: Kube, aws: Aws, outdated: bool) -> list[Target]:
+def _selected(spec: CycleSpec, kube: Kube, outdated: bool) -> list[Target]:
     """The nodes that the function would select now, in its order. Each has as its message why it is outdated."""
+    aws = access.account()
     nodes, groups, now = list(kube.nodes()), aws.groups(), Clock().now()
     ids = {node.instance_id for node in nodes}
     clusters = (name for group in groups for name in group.clusters if any(each.id in ids for each in group.members))
@@ -123,7 +111,7 @@ def _preview(body: Json, targets: list[Target], as_json: bool) -> None:
     say(f"# It would replace {len(targets)} nodes, in this order:")
     for each in targets:
         say(f"#   {each.name} ({each.instance_id}) of group {each.group}: {each.message}".removesuffix(": "))
-    return typer.echo(yaml.safe_dump(body, sort_keys=False), nl=False)
+    return typer.echo(yaml_files.dump(body), nl=False)
 
 
 def summary(found: Cycle) -> Json:
@@ -138,10 +126,6 @@ def summary(found: Cycle) -> Json:
         "nodes": [{"node": n.name, "step": n.step, "message": n.message} for n in status.nodes],
         "skipped": status.skipped,
     }
-
-
-def line(state: Json) -> str:
-    return f"{state['phase']} {state['done']}/{state['total']}: {state['message']}".removesuffix(": ")
 
 
 def document(name: str | None, spec: CycleSpec) -> Json:
@@ -160,19 +144,18 @@ def _reread(cycles: Cycles, created: Cycle) -> Cycle:
     return found
 
 
-def _follow(changes: Iterator[Json], as_json: bool) -> str:
-    """Returns the phase in which the cycle has ended."""
+def _follow(cycles: Cycles, created: Cycle, as_json: bool) -> None:
     out, told = console(), ""
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=out)
+    bar = Progress("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=out)
     task = bar.add_task("Pending", total=None)
     with bar if out.is_terminal and not as_json else nullcontext():
-        for state in changes:
+        for state, _ in groupby(map(summary, polled(created, lambda: _reread(cycles, created)))):
             bar.update(task, description=state["phase"], completed=state["done"], total=state["total"] or None)
+            line = "{phase} {done}/{total}: {message}".format(**state).removesuffix(": ")
             if as_json:
                 print_json(state, None)
-            elif told != (told := line(state)):
-                out.print(plain(told, "red" if state["phase"] == "Failed" else ""), soft_wrap=True)
-            if state["phase"] in ("Succeeded", "Failed"):
-                break
-    return str(state["phase"])
+            elif line != told:
+                out.print(plain(told := line, "red" if state["phase"] == "Failed" else ""), soft_wrap=True)
+            exit_on_trouble(state["phase"] == "Failed")
+            if state["phase"] == "Succeeded":
+                return

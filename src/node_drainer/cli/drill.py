@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
 from functools import partial
 from queue import SimpleQueue
@@ -13,15 +13,12 @@ import typer
 from node_drainer.aws.account import Aws
 from node_drainer.aws.replacement import Replacement
 from node_drainer.cli import access, plan
-from node_drainer.cli.exit_codes import Code
 from node_drainer.cli.following import TWO_SWEEPS, polled, say_progress
-from node_drainer.cli.output import plain, print_trimmed, remark, say, table
+from node_drainer.cli.output import exit_on_trouble, remark, say, table
 from node_drainer.doctor.access import rbac
-from node_drainer.doctor.finding import some
-from node_drainer.doctor.installation import Installation
-from node_drainer.drain.cache import NodeCache
+from node_drainer.doctor.installation import Installation, some
 from node_drainer.drain.informer import Informer
-from node_drainer.kube import decode, sources
+from node_drainer.kube import decode, inventory, sources
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source, Watcher
 from node_drainer.model.clock import Clock, stamp
@@ -43,39 +40,29 @@ def drill(
     node: access.NodeName,
     yes: access.Yes = False,
     hook_names: Annotated[str, typer.Option(help="The stack's hook patterns.")] = "node-drainer*",
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
-    profile: access.Profile = None,
-    region: access.Region = None,
 ) -> None:
-    """Prove an installation: terminate a node's instance, which its group replaces, and judge the drain.
-
-    Example: node-drainer drill ip-10-0-1-23.ec2.internal
-    """
-    kube, aws = access.cluster(kubeconfig, context, read_only=True), access.account(profile, region)
+    """Prove an installation: terminate a node's instance, which its group replaces, and judge the drain."""
+    kube, aws = access.cluster(read_only=True), access.account()
     found = access.find_node(kube, node)
     member = aws.member(found.instance_id) if found.instance_id else None
     if found.causes or not (member and member.state == "InService" and (group := aws.group(member.group))):
-        raise NotFound(
-            f"node {found.name} has a drain, or is not in service in a group; check --region, or try another"
-        )
+        raise NotFound(f"node {found.name} has a drain, or is not in service in a group; check --region and the name")
     policy = kube.policies().choose(found.labels)
     settings = Settings.model_construct(cluster_name=next(iter(group.clusters), ""), hook_names=hook_names)
-    install = Installation(settings, aws, kube, as_function=False)
+    install = Installation(settings, aws, kube)
     _fail_on(list(_obstacles(install, found, group, policy)), "was not begun")
-    with suppress(typer.Exit):  # What blocks the drain is in the plan, and may be what the drill is for.
-        plan.plan([found.name], kubeconfig=kubeconfig, context=context)
+    # What blocks the drain is in the plan, and may be what the drill is for.
+    plan.show(plan.report(inventory.read(kube, Clock().now()), {found.name}))
     if not yes:
         typer.confirm(f"Terminate instance {member.id}, and let its group replace it?", abort=True)
-    (cache := NodeCache(kube, found, policy)).load(now := Clock().now())
-    with closing(_Watch(kube, cache.read(now))) as watch:
+    watch = _Watch(kube, access.snapshot(kube, found, policy))
+    with closing(watch.watcher):
         remark(f"Terminating {member.id}. The drain goes on without this command; node-drainer status shows it.")
         asked = Clock().now()
         Replacement(aws.session).call(Call.TERMINATE, Target(found.name, member.id, group.name))
         trouble = _follow(watch, aws, member.id)
     _show(watch, asked)
-    cache.load(now := Clock().now())
-    left = [verdict.pod.key for verdict in cache.read(now).must_go]
+    left = [verdict.pod.key for verdict in access.snapshot(kube, found, policy).must_go]
     _fail_on([*filter(None, [trouble]), *_faults(watch, left)], "failed")
     say("The drill passed: the function answered the hook, the node was empty, and no workload fell short.", "green")
 
@@ -96,12 +83,9 @@ class _Watch:
         siblings = (Source("/api/v1", "pods", decode.pod, pod.namespace) for pod in pods)
         self._informer.load([sources.node(self.node.name), *siblings])
         self.before = self.fewest = self._ready()
-        self._watcher = Watcher(kube.api, self._news.put)
+        self.watcher = Watcher(kube.api, self._news.put)
         for source, version in self._informer.versions.items():
-            self._watcher.follow(source, version)
-
-    def close(self) -> None:
-        self._watcher.close()
+            self.watcher.follow(source, version)
 
     def catch_up(self) -> None:
         while not self._news.empty():
@@ -127,7 +111,7 @@ def _obstacles(install: Installation, node: Node, group: Group, policy: Policy) 
         yield f"group {group.name} has no terminate hook named like {patterns}; see node-drainer hooks, or --hook-names"
     if not group.clusters:
         yield f"group {group.name} has no cluster's tag, so the role may not answer its hook; see node-drainer doctor"
-    yield from (f"{each.message}; run {each.fix}" for each in rbac(install) if each.fix)
+    yield from (f"{each.message}; run {each.fix}" for each in rbac(install))
     yield from filter(None, (policy.load_error, policy.why_disabled))
     if paused := policy.pause(Clock().now()):
         yield paused.message
@@ -178,10 +162,8 @@ def _answered_at(node: Node) -> datetime | None:
 def _show(watch: _Watch, asked: datetime) -> None:
     for what, at in (("Cordoned", (watch.node.record or EMPTY).started_at), ("Answered", _answered_at(watch.node))):
         say(f"{what} at {stamp(at)}, after {(at - asked).total_seconds():.1f} s" if at else f"Not {what.lower()}")
-    rows = table("WORKLOAD", "READY BEFORE", "FEWEST READY", "MINIMUM")
-    for name, least in sorted(watch.minimums.items()):
-        rows.add_row(*map(plain, (name, watch.before[name], watch.fewest[name], least)))
-    print_trimmed(rows if watch.minimums else plain("The node ran no workload that has a minimum."))
+    rows = ((name, watch.before[name], watch.fewest[name], least) for name, least in sorted(watch.minimums.items()))
+    say(table(("WORKLOAD", "READY BEFORE", "FEWEST READY", "MINIMUM"), rows))
 
 
 def _faults(watch: _Watch, left: list[str]) -> Iterator[str]:
@@ -200,5 +182,4 @@ def _faults(watch: _Watch, left: list[str]) -> Iterator[str]:
 def _fail_on(faults: list[str], ending: str) -> None:
     for fault in faults:
         say(f"The drill {ending}: {fault}", "red")
-    if faults:
-        raise typer.Exit(Code.TROUBLE)
+    exit_on_trouble(faults)

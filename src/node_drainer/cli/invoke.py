@@ -15,8 +15,7 @@ from node_drainer import handler
 from node_drainer.aws.inspection import FUNCTION_TIMEOUT
 from node_drainer.cli import access, sandbox
 from node_drainer.cli.arguments import cluster_name
-from node_drainer.cli.exit_codes import Code
-from node_drainer.cli.output import print_json, remark
+from node_drainer.cli.output import exit_on_trouble, print_json, remark
 from node_drainer.model.clock import Clock
 from node_drainer.model.errors import BadInput
 from node_drainer.notices.parse import parse
@@ -26,19 +25,13 @@ def invoke(
     file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="An event as JSON, or - for stdin.")],
     cluster: Annotated[str | None, typer.Option(callback=cluster_name, help="A real cluster to act on.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Run as with DRY_RUN=true: write nothing.")] = False,
-    profile: access.Profile = None,
-    region: access.Region = None,
 ) -> None:
-    """Run an event through the handler, in the sandbox unless --cluster names a real one.
-
-    Example: node-drainer invoke events/spot-interruption.json
-    """
+    """Run an event through the handler, in the sandbox unless --cluster names a real one."""
     event = _read(file.read(), getattr(file, "name", "the event"))
     env = {"DRY_RUN": "true"} if dry_run else {}
-    result = _really(event, env | {"CLUSTER_NAME": cluster}, profile, region) if cluster else _in_sandbox(event, env)
+    result = _really(event, env | {"CLUSTER_NAME": cluster}) if cluster else _in_sandbox(event, env)
     print_json(result)
-    if result.get("batchItemFailures") or result.get("errors"):
-        raise typer.Exit(Code.TROUBLE)
+    exit_on_trouble(result.get("batchItemFailures") or result.get("errors"))
 
 
 def _read(saved: bytes, name: str) -> Any:
@@ -76,10 +69,10 @@ def _in_sandbox(event: Any, env: dict[str, str]) -> Any:
         return run.result()
 
 
-def _really(event: Any, env: dict[str, str], profile: str | None, region: str | None) -> Any:
+def _really(event: Any, env: dict[str, str]) -> Any:
     """The function's own way in, not the kubeconfig: in a wrong cluster it would find no Node and answer the hook."""
-    os.environ.update(env, AWS_DEFAULT_REGION=access.account(profile, region).session.boto.region_name)
-    if profile:  # As for the aws command, it wins over keys in the environment.
+    os.environ.update(env, AWS_DEFAULT_REGION=access.account().session.boto.region_name)
+    if profile := access.options["profile"]:  # As for the aws command, it wins over keys in the environment.
         os.environ["AWS_PROFILE"] = profile
         os.environ.pop("AWS_ACCESS_KEY_ID", None)
     end = monotonic() + FUNCTION_TIMEOUT

@@ -38,8 +38,8 @@ class _DrainPolicy(Document):
     spec: PolicySpec = Field(default_factory=PolicySpec)
 
 
-def dump(objects: list[dict[str, Any]]) -> str:
-    return str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, explicit_start=True))
+def dump(*objects: dict[str, Any]) -> str:
+    return str(yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True))
 
 
 def read_policies(path: Path) -> list[Policy]:
@@ -48,11 +48,10 @@ def read_policies(path: Path) -> list[Policy]:
             documents = [each for each in yaml.load_all(file, _Loader) if each is not None]
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{path} is not YAML: {' '.join(str(error).split())}") from None
-    lists = (each.get("items") if isinstance(each, dict) else None for each in documents)
-    items = [
-        i for each, items in zip(documents, lists, strict=True) for i in (items if type(items) is list else [each])
-    ]
-    found = []
+    items, found = [], []
+    for document in documents:
+        listed = document.get("items") if isinstance(document, dict) else None
+        items += listed if isinstance(listed, list) else [document]
     for number, item in enumerate(items, 1):
         try:
             text = json.dumps(item, default=str)

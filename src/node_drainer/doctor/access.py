@@ -4,51 +4,46 @@ import re
 from collections.abc import Iterator
 
 from node_drainer.aws import inspection as aws
-from node_drainer.doctor.finding import Finding, fail, ok, warn
-from node_drainer.doctor.installation import Installation
+from node_drainer.doctor.installation import Finding, Installation, fail, ok, warn
 from node_drainer.kube import inspection as kube
+from node_drainer.kube.manifest import SURGE_NAME, SURGE_RIGHT, surge_objects
 from node_drainer.model.errors import Denied, TlsFailed, Unavailable
 from node_drainer.model.names import RBAC_GROUP
 
 _INSIDE = "node-drainer doctor --function NAME"
+_APPLY = "node-drainer manifest | kubectl apply -f -"
 
 
 def reachability(install: Installation) -> Iterator[Finding]:
-    error = install.cluster_error
-    if error is None:
-        whom = "the function" if install.as_function else f"you; only {_INSIDE} proves that the function gets in"
-        yield ok(f"the API server answers {whom}")
+    if error := install.cluster_error:
+        outside = f"check your kubeconfig and context; for a private endpoint run {_INSIDE}"
+        yield fail(str(error), _way_in(install, error) if install.as_function else outside)
     elif not install.as_function:
-        yield fail(str(error), f"check your kubeconfig and context; for a private endpoint run {_INSIDE}")
-    elif str(error).startswith("eks:DescribeCluster"):
-        yield fail(str(error), "let the role call eks:DescribeCluster; in a VPC, give it a way to reach EKS")
-    elif isinstance(error, Denied):
-        fix = f"map {install.settings.role_arn or 'the role'} to the group {RBAC_GROUP}; check the stack's ClusterName"
-        yield fail(str(error), fix)
-    elif isinstance(error, TlsFailed) and install.settings.cluster_endpoint:
-        fix = (
+        yield ok(f"the API server answers you; only {_INSIDE} proves that the function gets in")
+
+
+def _way_in(install: Installation, error: Exception) -> str:
+    if str(error).startswith("eks:DescribeCluster"):
+        return "let the role call eks:DescribeCluster; in a VPC, give it a way to reach EKS"
+    if isinstance(error, Denied):
+        return f"map {install.settings.role_arn or 'the role'} to the group {RBAC_GROUP}; check the stack's ClusterName"
+    if isinstance(error, TlsFailed) and install.settings.cluster_endpoint:
+        return (
             "if the API is behind an NLB with an ACM certificate, use port 8443 in ClusterEndpoint, where kOps serves "
             "the cluster's own certificate; otherwise check ClusterCA, and that the certificate has the endpoint's name"
         )
-        yield fail(str(error), fix)
-    elif isinstance(error, Unavailable):
-        fix = "for a private or IP-restricted endpoint, give the stack SubnetIds and SecurityGroupIds that reach it"
-        yield fail(str(error), fix)
-    else:
-        yield fail(str(error), "check the stack's Region, ClusterName, ClusterEndpoint and ClusterCA")
+    if isinstance(error, Unavailable):
+        return "for a private or IP-restricted endpoint, give the stack SubnetIds and SecurityGroupIds that reach it"
+    return "check the stack's Region, ClusterName, ClusterEndpoint and ClusterCA"
 
 
 def authentication_mode(install: Installation) -> Iterator[Finding]:
     cluster = install.settings.cluster_name
     if finding := _not_eks(install):
         yield finding
-    elif (mode := install.authentication_mode) != "CONFIG_MAP":
-        yield ok(f"cluster {cluster} takes access entries (mode {mode})")
-    elif _in_aws_auth(install):
-        yield ok(f"cluster {cluster} uses only aws-auth, which maps the role")
-    else:
+    elif install.authentication_mode == "CONFIG_MAP" and not _in_aws_auth(install):
         yield (fail if install.settings.role_arn else warn)(
-            f"cluster {cluster} takes no access entries (mode {mode})",
+            f"cluster {cluster} takes no access entries (mode CONFIG_MAP)",
             "deploy with CreateAccessEntry=false and map the role in aws-auth; or, which cannot be undone: "
             f"aws eks update-cluster-config --name {cluster} --access-config authenticationMode=API_AND_CONFIG_MAP",
         )
@@ -58,7 +53,7 @@ def access_entry(install: Installation) -> Iterator[Finding]:
     if finding := _not_eks(install):
         yield finding
     elif role := install.settings.role_arn:
-        yield _mapping(install, role)
+        yield from _mapping(install, role)
     elif install.not_begun:
         yield install.missing("the function is not seen to be deployed", f"deploy the stack, then run {_INSIDE}")
     else:
@@ -66,7 +61,7 @@ def access_entry(install: Installation) -> Iterator[Finding]:
 
 
 def rbac(install: Installation) -> Iterator[Finding]:
-    who, fix = f"group {RBAC_GROUP}", "node-drainer manifest | kubectl apply -f -"
+    who, fix = f"group {RBAC_GROUP}", _APPLY
     if install.as_function:
         who, fix = "the function", f"check that the role is mapped to the group {RBAC_GROUP}, then: {fix}"
     if install.lacks_manifest:
@@ -74,10 +69,19 @@ def rbac(install: Installation) -> Iterator[Finding]:
         return
     for right, verbs in install.missing_rights.items():
         where = f" in namespace {right.namespace}" if right.namespace else ""
-        message = f"{who} may not {', '.join(verbs)} {right.resource}{where} (to {right.purpose})"
-        yield fail(message, fix)
-    if not install.missing_rights:
-        yield ok(f"{who} has every right that it needs")
+        yield fail(f"{who} may not {', '.join(verbs)} {right.resource}{where} (to {right.purpose})", fix)
+
+
+def surge(install: Installation) -> Iterator[Finding]:
+    api = install.kube.api
+    if not kube.allowed(api, SURGE_RIGHT, "patch", as_self=install.as_function):
+        if any(install.policies.choose(node.labels).spec.drain.surge.enabled for node in install.nodes):
+            message = "the function may not patch pods, so nothing is surged and each single replica has a gap"
+            yield warn(message, f"set drain.surge.enabled to false, or: {_APPLY}")
+    elif install.as_function:
+        yield ok("the function may patch pods; only doctor --cluster sees the admission policy for that")
+    elif not all(kube.exists(api, item) for item in surge_objects() if "Admission" in item["kind"]):
+        yield fail(f"the function may patch any pod, even its image, with no admission policy {SURGE_NAME}", _APPLY)
 
 
 def _not_eks(install: Installation) -> Finding | None:
@@ -91,22 +95,19 @@ def _not_eks(install: Installation) -> Finding | None:
     return warn(message, f"check the name and the Region; for kOps, run {_INSIDE}")
 
 
-def _mapping(install: Installation, role: str) -> Finding:
+def _mapping(install: Installation, role: str) -> Iterator[Finding]:
     cluster, mode = install.settings.cluster_name, install.authentication_mode
     groups = None if mode == "CONFIG_MAP" else aws.access_entry_groups(install.aws.session, cluster, role)
     entry = f"--cluster-name {cluster} --principal-arn {role} --kubernetes-groups {RBAC_GROUP}"
     if groups is not None:  # An entry hides whatever aws-auth says of the role.
-        if RBAC_GROUP in groups:
-            return ok(f"an access entry maps {role} to the group {RBAC_GROUP}")
-        fix = " ".join(["aws eks update-access-entry", entry, *groups])
-        return fail(f"the access entry of {role} lacks the group {RBAC_GROUP}", fix)
-    if mode != "API" and _in_aws_auth(install):
-        return ok(f"aws-auth maps {role}")
-    fix = f"aws eks create-access-entry {entry}"
-    if mode == "CONFIG_MAP":
+        if RBAC_GROUP not in groups:
+            fix = " ".join(["aws eks update-access-entry", entry, *groups])
+            yield fail(f"the access entry of {role} lacks the group {RBAC_GROUP}", fix)
+    elif mode == "API" or not _in_aws_auth(install):
         mapping = f"{{rolearn: {_without_path(role)}, username: {RBAC_GROUP}, groups: [{RBAC_GROUP}]}}"
-        fix = f"add to mapRoles in ConfigMap kube-system/aws-auth: {mapping}"
-    return fail(f"{role} has no access entry, and is not seen to get in through aws-auth", fix)
+        edit = f"add to mapRoles in ConfigMap kube-system/aws-auth: {mapping}"
+        fix = edit if mode == "CONFIG_MAP" else f"aws eks create-access-entry {entry}"
+        yield fail(f"{role} has no access entry, and is not seen to get in through aws-auth", fix)
 
 
 def _without_path(role: str) -> str:
@@ -115,9 +116,7 @@ def _without_path(role: str) -> str:
 
 
 def _in_aws_auth(install: Installation) -> bool:
-    if install.cluster_error or not install.settings.role_arn:
+    if install.cluster_error or not (role := install.settings.role_arn):
         return False
     # The function may not read aws-auth, but it got in.
-    return install.as_function or RBAC_GROUP in kube.aws_auth_groups(
-        install.kube.api, _without_path(install.settings.role_arn)
-    )
+    return install.as_function or RBAC_GROUP in kube.aws_auth_groups(install.kube.api, _without_path(role))

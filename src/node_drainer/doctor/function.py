@@ -1,19 +1,38 @@
-"""Whether events reach the function in time, and are acted on."""
+"""Whether the function is of the right release, gets its events in time, and may make its calls to AWS."""
 
 from collections.abc import Iterator
 from uuid import uuid4
 
-from node_drainer.aws import inspection, interruptions
+from node_drainer import __version__
+from node_drainer.aws import inspection, interruptions, load_balancers
 from node_drainer.aws.inspection import FUNCTION_TIMEOUT
 from node_drainer.aws.replacement import Replacement
-from node_drainer.doctor.finding import Finding, fail, ok, warn
-from node_drainer.doctor.installation import Installation
+from node_drainer.doctor.installation import Finding, Installation, fail, ok, warn
+from node_drainer.kube.manifest import VERSION_LABEL
+from node_drainer.model import names
 from node_drainer.model.cloud import Template
-from node_drainer.model.errors import Unavailable
+from node_drainer.model.errors import Denied, Unavailable
 from node_drainer.model.notice import LifecycleAction
 
 # Every function in the Region draws on the same pool, so even a small cluster needs room to spare.
 _SMALLEST_POOL = 100
+_NOBODY = "i-00000000000000000"
+UNVERSIONED = "older than 0.2.0"
+
+
+def versions(install: Installation) -> Iterator[Finding]:
+    parts = {"the function" if install.as_function else "this command": __version__}
+    if labels := install.kube.labels_of(names.NAMESPACE):  # Without the manifest there are none, and rbac says so.
+        parts["the manifest"] = labels.get(VERSION_LABEL, UNVERSIONED)
+    if install.settings.stack_version:
+        parts["the stack"] = install.settings.stack_version
+    yield compare_versions(parts)
+
+
+def compare_versions(parts: dict[str, str]) -> Finding:
+    said = ", ".join(f"{part} is {version}" for part, version in parts.items())
+    fix = "install one release's command, run node-drainer manifest | kubectl apply -f -, then deploy its stack"
+    return ok(said) if len(set(parts.values())) == 1 else warn(f"the versions differ: {said}", fix)
 
 
 def queue(install: Installation) -> Iterator[Finding]:
@@ -21,13 +40,10 @@ def queue(install: Installation) -> Iterator[Finding]:
         yield ok("QUEUE_ARN is not set, so there is no queue to check")
         return
     url = inspection.queue_url(install.aws.session, arn)
-    timeout = inspection.visibility_timeout(install.aws.session, url)
-    message = f"queue {arn} has a visibility timeout of {timeout} s"
-    if timeout >= FUNCTION_TIMEOUT:
-        yield ok(message)
-    else:
+    if (timeout := inspection.visibility_timeout(install.aws.session, url)) < FUNCTION_TIMEOUT:
+        message = f"queue {arn} has a visibility timeout of {timeout} s, less than the function's {FUNCTION_TIMEOUT} s"
         fix = f"aws sqs set-queue-attributes --queue-url {url} --attributes VisibilityTimeout={FUNCTION_TIMEOUT}"
-        yield fail(f"{message}, less than the function's timeout of {FUNCTION_TIMEOUT} s", fix)
+        yield fail(message, fix)
 
 
 def concurrency(install: Installation) -> Iterator[Finding]:
@@ -35,15 +51,34 @@ def concurrency(install: Installation) -> Iterator[Finding]:
     # Near a hard deadline every worker stays on: a Spot warning's, the lifecycle event's and those of two sweeps.
     # So four for each node, and one for the sweep itself.
     wanted = max(_SMALLEST_POOL, 4 * sum(len(group.members) for group in install.tagged_groups) + 1)
-    message = f"the account's functions share {pool} concurrent executions"
-    if pool >= wanted:
-        yield ok(message)
-    else:
+    if pool < wanted:
         yield warn(
-            f"{message}, so drains may be throttled when many nodes go at once",
+            f"the account's functions share {pool} concurrent executions, so drains may be throttled in a burst",
             f"in Service Quotas, raise Lambda's concurrent executions until {wanted} are unreserved; "
             "a stack with ReservedConcurrency does not use this pool",
         )
+
+
+def balancers(install: Installation) -> Iterator[Finding]:
+    """From outside the function neither its rights nor its network can be seen."""
+    drains = [policy.spec.drain for policy in install.policies.found or [install.policies.choose({})]]
+    if not any(drain.load_balancers.enabled and drain.exclude_from_load_balancers for drain in drains):
+        return
+    if not install.as_function:
+        yield ok("only doctor --function sees whether the function can read the load balancers")
+        return
+    session, effect = install.aws.session, "every drain waits for drain.loadBalancers.timeoutSeconds, since"
+    try:
+        for found in filter(None, (load_balancers.target_groups(session), load_balancers.classic(session))):
+            load_balancers.of_cluster(session, found[:1], install.settings.cluster_name)
+            load_balancers.health(session, found[0], _NOBODY)
+    except Denied as error:
+        yield fail(f"{effect} {error}", "deploy this release's template, whose role has that right")
+    except Unavailable as error:
+        if "got no answer" not in str(error):
+            raise
+        endpoint = f"com.amazonaws.{session.boto.region_name}.elasticloadbalancing"
+        yield fail(f"{effect} {error}", f"give the function's subnets NAT, or the VPC endpoint {endpoint}")
 
 
 def reads(install: Installation) -> Iterator[Finding]:
@@ -62,7 +97,7 @@ def reads(install: Installation) -> Iterator[Finding]:
 
 def writes(install: Installation) -> Iterator[Finding]:
     """No rule of ours matches the event, and no lifecycle action has the token, so neither changes anything."""
-    aws, nobody, token = install.aws, "i-00000000000000000", str(uuid4())
+    aws, token = install.aws, str(uuid4())
     if install.settings.dry_run:
         yield ok("does not apply: with DRY_RUN, the function publishes and answers nothing")
         return
@@ -70,8 +105,8 @@ def writes(install: Installation) -> Iterator[Finding]:
         raise Unavailable("events:PutEvents did not take the event")
     hooks = [(group.name, hook.name) for group in install.tagged_groups for hook in install.our_hooks(group)[:1]]
     for group, hook in hooks:  # AWS checks the role's rights before it looks for the action.
-        aws.heartbeat(group, hook, nobody, token)
-        aws.complete(LifecycleAction(group, hook, token), nobody, "CONTINUE")
+        aws.heartbeat(group, hook, _NOBODY, token)
+        aws.complete(LifecycleAction(group, hook, token), _NOBODY, "CONTINUE")
     yield ok(f"the function may publish events, and extend and answer its hooks in {len(hooks)} groups")
 
 
@@ -86,5 +121,3 @@ def dry_run(install: Installation) -> Iterator[Finding]:
     if install.settings.dry_run:
         message = "DRY_RUN is on, so the function only logs: it drains no node and answers no lifecycle hook"
         yield warn(message, "when the trial is over, deploy with DryRun=false")
-    else:
-        yield ok("DRY_RUN is off, so the function acts")

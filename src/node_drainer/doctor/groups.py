@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from node_drainer.doctor.finding import Finding, fail, ok, some, warn
-from node_drainer.doctor.installation import Installation
+from node_drainer.doctor.installation import Finding, Installation, fail, some, warn
 from node_drainer.model.cloud import Group, Hook
 from node_drainer.model.errors import DrainerError
 
@@ -38,9 +37,8 @@ def tags(install: Installation) -> Iterator[Finding]:
     tag = install.settings.cluster_tag
     for why in sorted(set(install.instances[1].values())):
         yield warn(f"some nodes are not checked, since {why}", "run the doctor again when that zone has recovered")
-    yield from (foreign := list(filter(None, (of_another_cluster(install, each) for each in install.untagged_groups))))
-    lacking = [group.name for group in install.untagged_groups if _served(install, group)]
-    for name in lacking:
+    yield from filter(None, (of_another_cluster(install, each) for each in install.untagged_groups))
+    for name in (group.name for group in install.untagged_groups if _served(install, group)):
         spec = f"ResourceId={name},ResourceType=auto-scaling-group,Key={tag},Value=owned,PropagateAtLaunch=true"
         yield install.missing(
             f"group {name} holds nodes of this cluster but lacks the tag {tag}, so the role cannot answer its hooks",
@@ -49,8 +47,6 @@ def tags(install: Installation) -> Iterator[Finding]:
     if install.nodes and not install.machines:
         fix = "use the cluster's account and Region, and check that its Nodes have a providerID"
         yield fail("EC2 knows none of this cluster's nodes", fix)
-    elif not (lacking or foreign):
-        yield ok(f"no group that we serve lacks the tag {tag}")
 
 
 def of_another_cluster(install: Installation, group: Group) -> Finding | None:
@@ -66,26 +62,20 @@ def of_another_cluster(install: Installation, group: Group) -> Finding | None:
 
 
 def required_tag(install: Installation) -> Iterator[Finding]:
-    if not (tag := install.settings.required_tag):
-        yield ok("REQUIRED_TAG is not set, so no instance is left out")
-    elif lacking := [node.name for node, instance in install.machines if tag not in instance.tags]:
+    tag = install.settings.required_tag
+    if tag and (lacking := [node.name for node, instance in install.machines if tag not in instance.tags]):
         yield (fail if len(lacking) == len(install.machines) else warn)(
             f"{len(lacking)} of {len(install.machines)} nodes are never drained, since their instances lack the tag "
             f"{tag}: {some(lacking)}",
             "unless that is meant, tag those instances and their groups, or clear the stack's RequiredTag",
         )
-    else:
-        yield ok(f"every node's instance has the tag {tag}")
 
 
 def hooks(install: Installation) -> Iterator[Finding]:
     groups = install.tagged_groups
     with suppress(DrainerError):  # group-tags reports this, and the tagged groups are still worth checking.
         groups = [*groups, *install.untagged_groups]
-    served = {group.name: group for group in groups if _served(install, group)}
-    yield from [found for group in served.values() for found in _hook_faults(install, group)] or [
-        ok(f"each group that needs a terminate hook has one: {some(served) or 'there is none'}")
-    ]
+    yield from (found for group in groups if _served(install, group) for found in _hook_faults(install, group))
 
 
 def _hook_faults(install: Installation, group: Group) -> Iterator[Finding]:

@@ -1,30 +1,40 @@
-"""The cluster and account under examination. It runs the checks apart, and reads once what several of them need."""
+"""What a check is given, and what it gives back. What several checks need is read only once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Literal
 
 from node_drainer.aws.account import Aws
 from node_drainer.aws.inspection import authentication_mode
 from node_drainer.cycle.preconditions import ZONE
-from node_drainer.doctor.finding import Finding, fail, ok, warn
 from node_drainer.drain.informer import side_by_side
 from node_drainer.kube import inspection
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.manifest import RIGHTS, Right
 from node_drainer.model.cloud import Group, Hook, Instance
 from node_drainer.model.cluster import Node
-from node_drainer.model.errors import Denied, DrainerError, Throttled
+from node_drainer.model.errors import DrainerError
 from node_drainer.policy.drain_policy import Policies
 from node_drainer.settings import Settings
-from node_drainer.telemetry import log
-
-Check = Callable[["Installation"], Iterator[Finding]]
 
 
-class _NoCluster(DrainerError):
-    pass
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str
+    """Whoever runs the check fills it in, so that no check needs to know its own name."""
+    status: Literal["ok", "warn", "fail"]
+    message: str
+    fix: str = ""
+
+
+ok, warn, fail = partial(Finding, "", "ok"), partial(Finding, "", "warn"), partial(Finding, "", "fail")
+
+
+def some(names: Iterable[str]) -> str:
+    found = sorted(names)
+    return ", ".join(found[:5]) + (f" and {len(found) - 5} more" if len(found) > 5 else "")
 
 
 @dataclass
@@ -32,7 +42,8 @@ class Installation:
     settings: Settings
     aws: Aws
     _kube: Kube
-    as_function: bool
+    as_function: bool = False
+    """The clients act as the function's role."""
 
     def __post_init__(self) -> None:
         self.hooks = cache(self.aws.hooks)
@@ -40,28 +51,10 @@ class Installation:
     def our_hooks(self, group: Group) -> list[Hook]:
         return [hook for hook in self.hooks(group.name) if self.settings.owns_hook(hook.name)]
 
-    def run(self, checks: Mapping[str, Check]) -> list[Finding]:
-        found = {name: list(self._isolated(check, checks)) or [ok("none is left")] for name, check in checks.items()}
-        return [replace(finding, check=name) for name in found for finding in found[name]]
-
-    def _isolated(self, check: Check, checks: Mapping[str, Check]) -> Iterator[Finding]:
-        try:
-            yield from check(self)
-        except DrainerError as error:
-            if isinstance(error, _NoCluster) and "reachability" in checks:
-                yield warn("not checked, since it needs the cluster", "fix reachability first")
-            else:
-                fix = "wait a minute" if isinstance(error, Throttled) else "remove that cause"
-                why = str(error) if isinstance(error, Denied) and self.as_function else f"could not be checked: {error}"
-                yield fail(why, f"{fix}, then run the doctor again")
-        except Exception as error:
-            log.exception("a check broke")
-            yield fail(f"could not be checked: {error!r}", "report this as a bug in node-drainer")
-
     @cached_property
     def cluster_error(self) -> DrainerError | None:
         try:
-            inspection.greet(self._kube.api)
+            self._kube.api.call("GET", "/api")  # This needs an identity, but no right of ours.
         except DrainerError as error:
             return error
         return None
@@ -70,7 +63,7 @@ class Installation:
     def kube(self) -> Kube:
         """Fails at once for a cluster that is away, so that its timeout is paid only once."""
         if self.cluster_error:
-            raise _NoCluster(str(self.cluster_error))
+            raise self.cluster_error
         return self._kube
 
     @cached_property

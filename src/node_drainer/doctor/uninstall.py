@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from node_drainer.cycle import marks
-from node_drainer.doctor.finding import Finding, fail, some, warn
 from node_drainer.doctor.groups import delete_command, of_another_cluster
-from node_drainer.doctor.installation import Installation
+from node_drainer.doctor.installation import Finding, Installation, fail, some, warn
 from node_drainer.kube import inspection, surge
 from node_drainer.kube.cycles import Cycles
 from node_drainer.kube.manifest import objects
@@ -60,7 +59,7 @@ def hooks(install: Installation) -> Iterator[Finding]:
         keep = waiting and f"keep it until the drain of {waiting} ends, or the instance goes with its pods"
         for hook in () if foreign else install.our_hooks(group):
             fix = keep or f"unless another drainer takes it over: {delete_command(group, hook)}"
-            yield fail(f"hook {hook.name} of group {group.name} would hold each instance for {hook.timeout} s", fix)
+            yield fail(f"hook {hook.name} of group {group.name} would delay each instance for {hook.timeout} s", fix)
 
 
 def manifest(install: Installation) -> Iterator[Finding]:
@@ -72,7 +71,7 @@ def manifest(install: Installation) -> Iterator[Finding]:
 
 def _left_on(node: Node) -> Finding | None:
     if node.record and node.record.termination:
-        fix = "finish its drain before you remove anything; node-drainer status shows what holds it"
+        fix = "finish its drain before you remove anything; node-drainer status shows what it waits for"
         return fail(f"node {node.name} is being drained, and its instance waits for the function's answer", fix)
     undone = node_changes.undo(node, node.record.changed) if node.record else node
     if cycle := marks.owner(node):

@@ -1,14 +1,12 @@
-"""What in the cluster would hold a drain."""
+"""What in the cluster would block a drain."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from node_drainer.doctor.finding import Finding, fail, ok, some, warn
-from node_drainer.doctor.installation import Installation
-from node_drainer.kube import inspection
-from node_drainer.model.cluster import Budget
+from node_drainer.doctor.installation import Finding, Installation, fail, some, warn
+from node_drainer.kube import decode
 from node_drainer.plan.gates import quorum
 from node_drainer.plan.snapshot import ControlPlane, Snapshot
 
@@ -18,13 +16,6 @@ def policies(install: Installation) -> Iterator[Finding]:
         fix = "repair or delete the policy (kubectl edit drainpolicy), and apply node-drainer manifest"
         yield fail(f"{error}; meanwhile no voluntary drain starts, and no timeout forces one", fix)
         return
-    found = some(policy.name for policy in install.policies.found)
-    yield from list(_surprises(install)) or [
-        ok(f"every policy can be read: {found}" if found else "there is no policy, so the defaults apply")
-    ]
-
-
-def _surprises(install: Installation) -> Iterator[Finding]:
     found, ties = install.policies.found, Counter[tuple[str, str]]()
     for policy in found:
         edit = f"kubectl edit drainpolicy {policy.name}"
@@ -51,18 +42,12 @@ def pause(install: Installation) -> Iterator[Finding]:
         yield warn("not checked, since the policies cannot be listed", "fix policies first")
     elif paused := install.policies.pause(now := datetime.now(UTC)):
         minutes = max(0, int((now - paused.since).total_seconds() // 60))
-        message = f"drains have been held for {minutes // 60} h {minutes % 60} min: {paused.message}"
+        message = f"drains have been paused for {minutes // 60} h {minutes % 60} min: {paused.message}"
         yield warn(message, "if the pause is no longer needed: node-drainer resume")
-    else:
-        yield ok("the cluster is not paused")
 
 
 def budgets(install: Installation) -> Iterator[Finding]:
     found = list(install.kube.budgets())
-    yield from [*_unmeetable(found), *_overlapping(install, found)] or [ok("every budget can be met")]
-
-
-def _unmeetable(found: Sequence[Budget]) -> Iterator[Finding]:
     for budget in found:
         edit = f"kubectl edit pdb --namespace {budget.namespace} {budget.name}"
         if 0 < budget.expected <= budget.needed:
@@ -72,14 +57,11 @@ def _unmeetable(found: Sequence[Budget]) -> Iterator[Finding]:
         elif budget.healthy and not budget.expected:
             message = f"budget {budget.key} never allows an eviction, since no controller says how many pods it has"
             yield fail(message, f"give it a whole number as minAvailable: {edit}")
-
-
-def _overlapping(install: Installation, found: Sequence[Budget]) -> Iterator[Finding]:
     crowded = [namespace for namespace, count in Counter(budget.namespace for budget in found).items() if count > 1]
     overlaps = {
         tuple(budget.key for budget in found if budget.covers(pod)): pod.key
         for namespace in crowded
-        for pod in inspection.pods_in(install.kube.api, namespace)
+        for pod in map(decode.pod, install.kube.api.items(f"/api/v1/namespaces/{namespace}/pods"))
         if not pod.finished
     }
     for keys, pod in overlaps.items():
@@ -90,24 +72,19 @@ def _overlapping(install: Installation, found: Sequence[Budget]) -> Iterator[Fin
 
 def etcd(install: Installation) -> Iterator[Finding]:
     nodes, pods = install.kube.control_plane()
-    gated = [node for node in nodes if quorum.applies(node, install.policies.choose(node.labels))]
-    if not gated:
-        yield ok("no node passes through the quorum gate")
+    if not (gated := [node for node in nodes if quorum.applies(node, install.policies.choose(node.labels))]):
         return
     plane = ControlPlane(nodes, pods, [group for group in install.tagged_groups if group.control_plane])
-    if not (clusters := quorum.clusters(plane)):
+    if not quorum.clusters(plane):
         message = "no etcd pod is seen on the control-plane nodes, so the quorum gate protects nothing"
         yield warn(message, "if etcd runs elsewhere, set controlPlane.enabled to false in a policy")
         return
     misses = quorum.groups_without_member(plane)
-    faults = [fail(miss, "repair that group's node, or give the group an etcd member") for miss in misses]
+    yield from (fail(miss, "repair that group's node, or give the group an etcd member") for miss in misses)
     warnings = dict[str, None]()
     for node in gated:
         snapshot = Snapshot(node, install.policies.choose(node.labels), datetime.now(UTC), control_plane=plane)
         warnings |= dict.fromkeys(warning for warning in quorum.warnings(snapshot) if warning not in misses)
-        fix = (
-            "see to that before the node has to go; kubectl get pods --namespace kube-system -o wide shows the members"
-        )
-        faults += [fail(f"node {node.name} would be held: {b.message}", fix) for b in quorum.gate(snapshot)]
-    faults += [warn(warning, "run three control-plane nodes") for warning in warnings]
-    yield from faults or [ok(f"each etcd cluster can spare a member: {some(clusters)}")]
+        fix = "see to that before the node has to go; kubectl get pods -n kube-system -o wide shows the members"
+        yield from (fail(f"node {node.name} would be blocked: {b.message}", fix) for b in quorum.gate(snapshot))
+    yield from (warn(warning, "run three control-plane nodes") for warning in warnings)

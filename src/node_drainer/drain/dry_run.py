@@ -45,6 +45,6 @@ def plan(ctx: Context, admission: Admission) -> None:
     elif node and recorded:
         cache = NodeCache(ctx.kube, node, policy, AccountCache(ctx, notice.instance_id, admission.group))
         ctx.retry(lambda: cache.load(ctx.clock.now()), ctx.shift_end())
-        found = preview(cache.read(ctx.clock.now()))
-        count = sum(verdict.behavior != "Skip" for verdict in found.verdicts)
-        admission.ends(Outcome.PLANNED, f"would cordon and drain {count} pods", tuple(found.blockers))
+        snapshot = cache.read(ctx.clock.now())
+        blockers = tuple(blocker for stage in preview(snapshot).values() for blocker in stage)
+        admission.ends(Outcome.PLANNED, f"would cordon and drain {len(snapshot.must_go)} pods", blockers)

@@ -1,21 +1,13 @@
-"""What the doctor and `plan` ask of a cluster beyond what a drain does."""
+"""What the doctor asks of a cluster beyond what a drain does."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import yaml
 
-from node_drainer.kube import decode
 from node_drainer.kube.api import Api, Json
 from node_drainer.kube.manifest import Right
 from node_drainer.model import names
-from node_drainer.model.cluster import Pod
 from node_drainer.model.errors import BadInput, NotFound
-
-
-def greet(api: Api) -> None:
-    """Needs an identity, but no right of ours."""
-    api.call("GET", "/api")
 
 
 def allowed(api: Api, right: Right, verb: str, *, as_self: bool) -> bool:
@@ -47,7 +39,3 @@ def aws_auth_groups(api: Api, role: str) -> tuple[str, ...]:
         return ()
     except (yaml.YAMLError, AttributeError, TypeError):
         raise BadInput("mapRoles in ConfigMap kube-system/aws-auth is not a YAML list of roles; repair it") from None
-
-
-def pods_in(api: Api, namespace: str) -> Iterator[Pod]:
-    return map(decode.pod, api.items(f"/api/v1/namespaces/{namespace}/pods"))

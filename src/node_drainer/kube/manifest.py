@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import yaml
+from pydantic import BaseModel
 
 from node_drainer import __version__
 from node_drainer.kube.schema import Json, structural
@@ -57,6 +58,14 @@ SURGE_RIGHT = Right("", "pods", ("patch",), "release a pod from its ReplicaSet f
 """`manifest --no-surge` leaves it out."""
 SURGE_NAME = f"{names.RBAC_GROUP}-surge"
 """Of all four objects. The role is one of its own, so that the right can be taken away alone."""
+_POLICY_COLUMNS = [
+    ("Enabled", "boolean", ".spec.enabled"),
+    ("Priority", "integer", ".spec.priority"),
+    ("Timeout", "integer", ".spec.drain.timeoutSeconds"),
+    ("On timeout", "string", ".spec.drain.onTimeout"),
+    ("Paused", "boolean", ".spec.voluntary.paused"),
+]
+_CYCLE_COLUMNS = [(field.title(), "string", f".status.{field}") for field in ("phase", "progress", "message")]
 
 
 def objects(*, surge: bool = True) -> list[Json]:
@@ -66,28 +75,8 @@ def objects(*, surge: bool = True) -> list[Json]:
         {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata},
         *(item for namespace in scopes for item in _rbac(names.RBAC_GROUP, RIGHTS, namespace)),
         *(surge_objects() if surge else ()),
-        _definition(
-            "DrainPolicy",
-            "drainpolicies",
-            {"spec": structural(PolicySpec) | {"default": {}}},
-            [
-                ("Enabled", "boolean", ".spec.enabled"),
-                ("Priority", "integer", ".spec.priority"),
-                ("Timeout", "integer", ".spec.drain.timeoutSeconds"),
-                ("On timeout", "string", ".spec.drain.onTimeout"),
-                ("Paused", "boolean", ".spec.voluntary.paused"),
-            ],
-        ),
-        _definition(
-            "NodeCycle",
-            "nodecycles",
-            {"spec": structural(CycleSpec) | {"default": {}}, "status": structural(CycleStatus) | {"default": {}}},
-            [
-                ("Phase", "string", ".status.phase"),
-                ("Progress", "string", ".status.progress"),
-                ("Message", "string", ".status.message"),
-            ],
-        ),
+        _definition("DrainPolicy", "drainpolicies", {"spec": PolicySpec}, _POLICY_COLUMNS),
+        _definition("NodeCycle", "nodecycles", {"spec": CycleSpec, "status": CycleStatus}, _CYCLE_COLUMNS),
     ]
 
 
@@ -103,20 +92,15 @@ def surge_objects() -> list[Json]:
 
 
 def as_yaml(*, surge: bool = True) -> str:
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: object) -> bool:
-            return True
-
-    text = yaml.dump_all(objects(surge=surge), Dumper=Dumper, sort_keys=False, width=120)
+    unshared = json.loads(json.dumps(objects(surge=surge)))  # YAML would write an alias for a part that is used twice.
+    text = yaml.safe_dump_all(unshared, sort_keys=False, width=120)
     return f"# Printed by `node-drainer manifest`. It needs Kubernetes 1.30 or later.\n{text}"
 
 
 def _rbac(name: str, rights: Iterable[Right], namespace: str | None) -> list[Json]:
     group = "rbac.authorization.k8s.io"
     kind = "Role" if namespace else "ClusterRole"
-    head = {"apiVersion": f"{group}/v1", "metadata": {"name": name}}
-    if namespace:
-        head["metadata"] = {"name": name, "namespace": namespace}
+    head = {"apiVersion": f"{group}/v1", "metadata": {"name": name} | ({"namespace": namespace} if namespace else {})}
     rules = [
         {"apiGroups": [right.group], "resources": [right.resource], "verbs": list(right.verbs)}
         for right in rights
@@ -181,7 +165,8 @@ def _surge_policy() -> Json:
     }
 
 
-def _definition(kind: str, plural: str, properties: Json, columns: list[tuple[str, str, str]]) -> Json:
+def _definition(kind: str, plural: str, parts: dict[str, type[BaseModel]], columns: list[tuple[str, str, str]]) -> Json:
+    properties: Json = {name: structural(model) | {"default": {}} for name, model in parts.items()}
     schema = {"type": "object", "description": properties["spec"]["description"], "properties": properties}
     version = {
         "name": names.API_VERSION.partition("/")[2],

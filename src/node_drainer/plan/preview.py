@@ -1,43 +1,26 @@
 """What a drain would do now, for a dry run and for `node-drainer plan`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Attempt, Removal, Reply
 from node_drainer.plan import gates, node_changes
-from node_drainer.plan.gates import quorum
 from node_drainer.plan.pods import evictions
-from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.plan.snapshot import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Preview:
-    verdicts: list[Verdict]
-    """By wave, then by name."""
-    pods: list[Blocker]
-    pre_drain: list[Blocker]
-    pre_terminate: list[Blocker]
-    warnings: list[str]
-
-    @property
-    def blockers(self) -> list[Blocker]:
-        return [*self.pre_drain, *self.pods, *self.pre_terminate]
-
-
-def preview(snapshot: Snapshot) -> Preview:
+def preview(snapshot: Snapshot) -> dict[str, list[Blocker]]:
+    """What each stage would wait for."""
     snapshot = snapshot.with_node(node_changes.cordon(snapshot.node, snapshot.record, snapshot.policy, drain=True))
     at_once = [replace(verdict, order=0) for verdict in snapshot.verdicts]  # So every wave is asked.
     asked = replace(snapshot, verdicts=at_once, attempts=_expected_refusals(snapshot))
     untouched = replace(snapshot, verdicts=[replace(verdict, behavior="Skip") for verdict in at_once])
-    return Preview(
-        sorted(snapshot.verdicts, key=lambda v: (v.behavior == "Skip", v.order, v.pod.key)),
-        [blocker for blocker in evictions.gently(asked).blockers if blocker.reason is not Reason.PODS_LEAVING],
-        gates.blockers("preDrain", snapshot),
-        gates.blockers("preTerminate", untouched),
-        [*quorum.warnings(snapshot), *snapshot.warnings],
-    )
+    return {
+        "preDrain": gates.blockers("preDrain", snapshot),
+        "evict": [blocker for blocker in evictions.gently(asked).blockers if blocker.reason is not Reason.PODS_LEAVING],
+        "preTerminate": gates.blockers("preTerminate", untouched),
+    }
 
 
 def _expected_refusals(snapshot: Snapshot) -> dict[str, Attempt]:

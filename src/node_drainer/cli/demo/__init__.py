@@ -6,13 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from node_drainer.cli import sandbox
-from node_drainer.cli.demo.terminal import Terminal
-from node_drainer.cli.exit_codes import Code
+from node_drainer.cli.output import exit_on_trouble
 
-_STAND_INS = (
-    "Real: the function, its RBAC, and Kubernetes (etcd, API server, scheduler, controllers).",
-    "Stand-ins: AWS is moto, Lambda is a local process, and pods run nothing.",
-)
 _SCENARIOS = (
     "compare: the same drain by kubectl and by the function. drain: a scale-in and a Spot warning. "
     "cycle: a NodeCycle. stuck: a blocked drain, and the way out."
@@ -23,19 +18,14 @@ def demo(
     scenario: Annotated[Literal["compare", "drain", "cycle", "stuck"], typer.Argument(help=_SCENARIOS)] = "drain",
     svg: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save the output as a picture.")] = None,
 ) -> None:
-    """Watch the function at work on a real control plane, with no AWS account.
-
-    Example: node-drainer demo compare
-    """
-    terminal = Terminal()
+    """Watch the function at work on a real control plane, with no AWS account."""
     with sandbox.start() as box:
-        from node_drainer.cli.demo import compare, cycle, drain, stuck
+        from node_drainer.cli.demo import compare, dashboard, stuck
+        from node_drainer.cli.demo.stage import Stage
 
-        terminal.show(*_STAND_INS, style="dim")
-        run = {"compare": compare.run, "drain": drain.run, "cycle": cycle.run, "stuck": stuck.run}[scenario]
-        faults = run(box, terminal)
-    terminal.show(*(f"Failed: {fault}" for fault in faults), style="bold red")
+        run = {"compare": compare.run, "drain": dashboard.drain, "cycle": dashboard.cycle, "stuck": stuck.run}[scenario]
+        run(stage := Stage(box))
+    stage.show(*(f"Failed: {fault}" for fault in stage.faults), style="bold red")
     if svg:
-        terminal.save(svg, f"node-drainer demo {scenario}".removesuffix(" drain"))
-    if faults:
-        raise typer.Exit(Code.TROUBLE)
+        stage.save(svg, f"node-drainer demo {scenario}".removesuffix(" drain"))
+    exit_on_trouble(stage.faults)

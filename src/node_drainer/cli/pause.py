@@ -15,19 +15,12 @@ _update = access.retry_on_conflict(stored.update)
 
 
 def pause(
-    length: Annotated[
-        str | None, typer.Option("--for", metavar="TIME", help="Resume after this long, such as 90m or 2h.")
-    ] = None,
+    length: Annotated[str | None, typer.Option("--for", metavar="TIME", help="How long, such as 90m or 2h.")] = None,
     reason: Annotated[str, typer.Option(help="Why, for whoever finds the cluster paused.")] = "",
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
-    """Stop evicting, deleting and answering in the whole cluster, and stop the timeouts.
-
-    Example: node-drainer pause --for 2h --reason "database failover"
-    """
+    """Stop evicting, deleting and answering in the whole cluster, and stop the timeouts."""
     lasts = None if length is None else parse_duration("--for", length)
-    kube = access.cluster(kubeconfig, context)
+    kube = access.cluster()
     by, now, text = access.user(kube), Clock().now(), reason.strip()[:200]
 
     def begin(pauses: tuple[Pause, ...]) -> tuple[Pause, ...]:
@@ -36,25 +29,22 @@ def pause(
         return *(pauses[:-1] if going else pauses), Pause(since=since, until=lasts and now + lasts, reason=why, by=by)
 
     _update(kube.api, begin)
-    say(f"The cluster is paused until {moment(now + lasts, now) if lasts else 'you run node-drainer resume'}.")
+    say(f"The cluster is paused until {moment(now + lasts) if lasts else 'you run node-drainer resume'}.")
     say(
         "Evictions stop, and new scale-ins are only cordoned. "
         "A node that AWS is about to take, as after a Spot warning, is still drained."
     )
 
 
-def resume(kubeconfig: access.Kubeconfig = None, context: access.Context = None) -> None:
-    """End the pause. Each drain goes on with the time that it had left.
-
-    Example: node-drainer resume
-    """
-    kube, now = access.cluster(kubeconfig, context), Clock().now()
+def resume() -> None:
+    """End the pause. Each drain goes on with the time that it had left."""
+    kube, now = access.cluster(), Clock().now()
 
     def end(pauses: tuple[Pause, ...]) -> tuple[Pause, ...]:
         going = current(pauses, now)
         return (*pauses[:-1], going.model_copy(update={"until": now, "resumed": True})) if going else pauses
 
     if ended := current(_update(kube.api, end), now):
-        say(f"The pause that began at {moment(ended.since, now)} is over. Follow the drains with node-drainer status")
+        say(f"The pause that began at {moment(ended.since)} is over. Follow the drains with node-drainer status")
     else:
         say("The cluster is not paused.")

@@ -163,6 +163,17 @@ def test_a_pod_with_no_owner_that_has_a_copy_of_our_marks_is_only_ever_evicted(b
     assert (pod_names(box, machine), copy in deleted(box)) == ([copy], False)
 
 
+def test_a_sweep_lists_the_controllers_of_a_namespace_once_for_all_its_surged_pods(box):
+    machine, old, _ = mid_surge(box)
+    notes = live_pods(box)[old]["metadata"]["annotations"] | {kubelet.START_DELAY: "0"}
+    box.add_pods(machine.name, 2, name="copy", labels={"app": "copy", SURGED: "x"}, annotations=notes)
+    box.front.requests.clear()
+
+    swept = box.invoke(box.scheduled_event())
+
+    assert (swept["errors"], sum("/replicasets" in request.path for request in box.front.requests)) == ([], 1)
+
+
 def test_under_a_spot_warning_a_surge_that_cannot_finish_ends_before_last_call(box):
     [machine] = box.add_group()
     pods = box.add_deployment("web", 1, terminationGracePeriodSeconds=50)

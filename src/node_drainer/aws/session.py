@@ -7,16 +7,8 @@ from threading import Lock
 from typing import Any
 
 import boto3
+from botocore import exceptions
 from botocore.config import Config
-from botocore.exceptions import (
-    BotoCoreError,
-    ClientError,
-    ConfigParseError,
-    ConnectionError,
-    HTTPClientError,
-    IncompleteReadError,
-    ProfileNotFound,
-)
 from botocore.parsers import ResponseParserError
 
 from node_drainer.model.errors import BadInput, Denied, DrainerError, NotFound, Refused, Throttled, Unavailable
@@ -77,16 +69,16 @@ def _action(service: str, operation: str) -> str:
 def translated(action: str) -> Iterator[None]:
     try:
         yield
-    except ClientError as error:
+    except exceptions.ClientError as error:
         said, status = error.response["Error"], error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
         raise failure(action, said.get("Code") or "", said.get("Message") or "", status) from None
-    except (ResponseParserError, IncompleteReadError):  # The error quotes the reply, which may hold a token.
+    except (ResponseParserError, exceptions.IncompleteReadError):  # It quotes the reply, which may hold a token.
         raise Unavailable(f"{action} got a reply that is cut short or not from AWS; check any proxy") from None
-    except (ConnectionError, HTTPClientError) as error:
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise Unavailable(f"{action} got no answer ({error}); in a VPC it needs NAT or an endpoint") from None
-    except (ProfileNotFound, ConfigParseError) as error:
+    except (exceptions.ProfileNotFound, exceptions.ConfigParseError) as error:
         raise BadInput(f"{error}; check the profile's name, and aws configure list-profiles") from None
-    except BotoCoreError as error:
+    except exceptions.BotoCoreError as error:
         raise DrainerError(f"{action} failed: {error}") from None
 
 

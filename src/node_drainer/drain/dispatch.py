@@ -38,8 +38,8 @@ def handle_notices(
         each = map if len(by_instance) == 1 else pool.map
         list(each(handle, by_instance.values()))
         list(each(handle, _start_urgent_maintenance(ctx, admissions)))
-    for notice, admission in zip(notices, admissions, strict=True):
-        _log(ctx, notice, admission.result)
+    for admission in admissions:
+        _log(ctx, admission.notice, admission.result)
     return [admission.result for admission in admissions]
 
 
@@ -84,7 +84,8 @@ def _start_urgent_maintenance(ctx: Context, admissions: list[Admission]) -> list
                 started.append([admission := waiting[node.name][1]])
                 admission.node, admission.needs_worker, admission.result = node, True, result_of(node, ctx.clock.now())
     except Exception as error:
-        log.warning("left the start of the maintenance drains to the sweep", error=str(error))
+        is_bug = not isinstance(error, DrainerError)
+        log.warning("left the start of the maintenance drains to the sweep", error=str(error), exc_info=is_bug)
     return started
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 from threading import Lock
 
 from node_drainer.drain.context import Context
@@ -25,7 +26,7 @@ _LONGEST_WAIT = seconds(20)
 _SHARE_FOR_AN_OUTAGE = 0.25
 
 
-class InstanceBatch:
+class _InstanceBatch:
     """Looks instances up in one call. One in a disrupted zone fails that call, so then each is asked for alone."""
 
     def __init__(self, ctx: Context, instance_ids: Iterable[str]) -> None:
@@ -63,7 +64,7 @@ class NodeResolver:
 
     def __init__(self, ctx: Context, instance_ids: Iterable[str]) -> None:
         self._ctx, self._ids, self._cluster_tag = ctx, set(instance_ids), ctx.settings.cluster_tag
-        self._instances = InstanceBatch(ctx, self._ids)
+        self._instances = _InstanceBatch(ctx, self._ids)
         self._names: dict[str, dict[str, str]] = {}
         self._listing = Lock()
         self._wait: timedelta | None = None
@@ -148,20 +149,18 @@ class NodeResolver:
         return None
 
     def _by_list_if_likely(self, notice: Notice, instance: Instance | None) -> Node | None:
-        tagged = instance is not None and self._cluster_tag in instance.tags
+        tagged, by_list = instance and self._cluster_tag in instance.tags, partial(self._by_list, notice.instance_id)
         if notice.resume:
-            return self._by_list(notice.instance_id, names.STATE) or self._by_list(
-                notice.instance_id, field=names.CORDONED
-            )
+            return by_list(names.STATE) or by_list(field=names.CORDONED)
         if notice.kind != Kind.STATE_CHANGE:
-            return self._by_list(notice.instance_id) if tagged or instance is None else None
+            return by_list() if tagged or instance is None else None
         if not (instance and tagged and notice.cause):
             return None
         # Every scale-in ends in a state change, with its DNS name blanked, and must not cost a list of all Nodes.
         # Its Node has our state label, or is deleted by the time that the instance is terminated.
         scaled_in = instance.group and instance.state == "terminated"
         unlikely = scaled_in or any(tag in instance.tags for tag in _OTHER_DRAINERS_TAGS)
-        return self._by_list(instance.id, names.STATE) or (None if unlikely else self._by_list(instance.id))
+        return by_list(names.STATE) or (None if unlikely else by_list())
 
     def _by_list(self, instance_id: str, label: str = "", field: str = "") -> Node | None:
         """The API server cannot select by providerID."""

@@ -69,7 +69,11 @@ class Reporter:
             now = self._clock.now()
             took = max(0, (now - (record.started_at or now)).total_seconds())
             metrics |= {"PodsEvicted": record.evicted_count, "PodsForced": record.forced_count, "TimeToDrain": took}
-            words, detail = _summary(record, left, took), _detail(record, outcome, left, took)
+            words, detail = _summary(record, left, took), {"seconds": round(took, 1), **_removed_pods(record)}
+            detail |= {"left": left[: progress.NAMED], "leftCount": len(left)}
+            detail |= {"skippedGates": record.skipped, "forcedBy": record.forced_by}
+            if record.operator and (record.forced_by is ForcedBy.OPERATOR or outcome is Outcome.RELEASED):
+                detail["operator"] = record.operator
         below = detail.get("workloads")
         self.measure(**metrics, **{"BelowMinimum": len(below)} if below else {})
         warning = bool(below) or outcome in (Outcome.FORCED, Outcome.ABANDONED)
@@ -162,20 +166,6 @@ def _removed_pods(record: Record) -> Json:
             {"name": w.name, "minAvailable": w.min_available, "fewestReady": w.fewest_ready, "reason": w.reason}
             for w in record.shortfalls
         ],
-    }
-
-
-def _detail(record: Record, outcome: Outcome, left: Sequence[str], took: float) -> Json:
-    """The fields that Drain Finished adds to those of every event."""
-    by_hand = record.forced_by is ForcedBy.OPERATOR or outcome is Outcome.RELEASED
-    return {
-        "seconds": round(took, 1),
-        **_removed_pods(record),
-        "left": left[: progress.NAMED],
-        "leftCount": len(left),
-        "skippedGates": record.skipped,
-        "forcedBy": record.forced_by,
-        **({"operator": record.operator} if by_hand and record.operator else {}),
     }
 
 

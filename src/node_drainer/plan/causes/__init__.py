@@ -40,7 +40,7 @@ def left_to(node: Node, kind: Kind) -> str | None:
 
 
 def expired(cause: Cause, now: datetime) -> bool:
-    end = _end(cause)
+    end = cause.ends_at if cause.kind in (Kind.TERMINATION, Kind.MAINTENANCE) else cause.ends_at or cause.deadline
     return end is not None and now > end
 
 
@@ -112,7 +112,3 @@ def can_cancel(cause: Cause, policy: Policy, now: datetime) -> bool:
 def due_at(cause: Cause, policy: Policy) -> datetime:
     """When a voluntary cause may have its turn."""
     return cause.deadline - seconds(policy.spec.voluntary.lead_seconds) if cause.deadline else cause.at
-
-
-def _end(cause: Cause) -> datetime | None:
-    return cause.ends_at if cause.kind in (Kind.TERMINATION, Kind.MAINTENANCE) else cause.ends_at or cause.deadline

@@ -227,7 +227,7 @@ spec:
     expression: variables.newLabels[?"pod-template-hash"]
   - name: newMark
     expression: variables.newLabels[?"node-drainer.io/surged"]
-  - name: release
+  - name: takeOut
     expression: variables.oldHash.hasValue() && !variables.newHash.hasValue() && variables.newMark == variables.oldHash
   - name: giveBack
     expression: variables.oldMark.hasValue() && !variables.oldHash.hasValue() && variables.newHash == variables.oldMark &&
@@ -253,7 +253,7 @@ spec:
       "controller.kubernetes.io/pod-deletion-cost"] || variables.oldAnnotations[?key] == variables.newAnnotations[?key])
     message: the group node-drainer may not change this annotation
     reason: Forbidden
-  - expression: variables.release || variables.giveBack || variables.unmark || variables.repeat
+  - expression: variables.takeOut || variables.giveBack || variables.unmark || variables.repeat
     message: the group node-drainer may only move pod-template-hash into the label node-drainer.io/surged and back
     reason: Forbidden
 ---

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 from tests.support import briefly, stuck_pod
 
@@ -52,3 +53,27 @@ def test_history_says_why_it_has_nothing_to_show(cli, box):
     ]:
         result = cli(*arguments)
         assert (result.exit_code, words in result.output) == (code, True), result.output
+
+
+def test_a_restore_ends_a_drain_only_if_nothing_else_did_and_the_next_drain_is_another(cli, monkeypatch):
+    said = [
+        {"message": "Drain started", "causes": ["scheduledChange"]},
+        {"outcome": "cordoned", "seconds": 1, "evicted": [], "workloads": []},
+        {"outcome": "drained", "seconds": 2, "evicted": ["a/b"], "workloads": [], "causes": ["manual"]},
+        {"outcome": "restored"},
+        {"message": "Drain started"},
+        {"outcome": "restored"},
+        {"message": "Drain started"},
+    ]
+    times = [datetime(2026, 1, 1, 0, 0, second, tzinfo=UTC) for second in range(len(said))]
+    lines = [line | {"node": "n", "drainId": "1"} for line in said]
+    monkeypatch.setattr("node_drainer.aws.logs.lines", lambda *_: zip(times, lines, strict=True))
+
+    drains = json.loads(cli(*HISTORY, "--json").stdout)["drains"]
+
+    assert [(each["outcome"], each["causes"], each["evicted"], each["measured"]) for each in drains] == [
+        ("drained", ["manual", "scheduledChange"], ["a/b"], True),
+        ("restored", [], [], True),
+    ]
+    seconds = [[each[key][-3:-1] for key in ("startedAt", "finishedAt", "restoredAt")] for each in drains]
+    assert seconds == [["00", "02", "03"], ["04", "05", "05"]]

@@ -111,7 +111,7 @@ def _spread(cluster: Inventory, impact: Impact, domains: Counter[tuple[str, str]
         for key, skew in pod.strict_spreads:
             if len(cluster.by_workload[impact.workload]) > skew and domains[key, labels.get(key, "")] == 1:
                 message = (
-                    f"its spread on {key} counts a cordoned node, so replacements can stay Pending and hold a drain"
+                    f"its spread on {key} counts a cordoned node, so replacements can stay Pending and block a drain"
                 )
                 yield "strict-spread", message, "set nodeTaintsPolicy: Honor in that topologySpreadConstraint"
 

@@ -13,7 +13,6 @@ from node_drainer.doctor.installation import some
 from node_drainer.kube import inventory
 from node_drainer.model.clock import Clock
 from node_drainer.model.errors import BadInput, NotFound
-from node_drainer.model.outcome import Reason
 from node_drainer.model.record import Kind
 from node_drainer.plan.causes import left_to
 from node_drainer.plan.gates import quorum
@@ -22,6 +21,8 @@ from node_drainer.plan.inventory import NO_AWS, Inventory, grouped
 from node_drainer.plan.preview import preview
 from node_drainer.plan.snapshot import Snapshot
 from node_drainer.policy.drain_policy import Action
+
+_UNJUDGED = 'quorum is not judged: etcd cluster "{}" has no known size; run doctor, or set controlPlane.members'
 
 
 def plan(
@@ -90,14 +91,14 @@ def _shared_caveats(cluster: Inventory, names: set[str]) -> Iterator[str]:
     if not any(node.ready and not (node.unschedulable or node.control_plane) for node in others):
         yield "no other worker node is Ready and uncordoned, so the pods have nowhere to go until one joins"
     if (masters := sum(cluster.nodes[name].control_plane for name in names)) > 1:
-        yield f"quorum is judged for each of the {masters} control-plane nodes alone; the gate may hold some"
+        yield f"quorum is judged for each of the {masters} control-plane nodes alone; some may wait at the gate"
 
 
 def _of_node(snapshot: Snapshot) -> Json:
     snapshot.node.require_known_version()
     stages = preview(snapshot)
     # The function does read etcd's size, so not knowing it here says nothing about the drain.
-    unjudged = [b for b in stages["preDrain"] if b.reason == Reason.QUORUM_AT_RISK and NO_AWS in b.message]
+    unjudged = [blocker for blocker in stages["preDrain"] if NO_AWS in blocker.message]
     blockers = [(stage, blocker) for stage, listed in stages.items() for blocker in listed if blocker not in unjudged]
     return {
         "node": snapshot.node.name,
@@ -121,18 +122,8 @@ def _of_node(snapshot: Snapshot) -> Json:
             {"stage": stage, "reason": b.reason, "subject": b.subject, "message": b.message, "clearsAlone": not b.stuck}
             for stage, b in blockers
         ],
-        "warnings": [*_caveats(snapshot), *(_unjudged(snapshot, blocker.subject) for blocker in unjudged)],
+        "warnings": [*_caveats(snapshot), *(_UNJUDGED.format(blocker.subject) for blocker in unjudged)],
     }
-
-
-def _unjudged(snapshot: Snapshot, etcd: str) -> str:
-    plane = snapshot.control_plane
-    assert plane
-    others = sum(quorum.healthy(plane, name, etcd) for name in quorum.clusters(plane)[etcd] - {snapshot.node.name})
-    return (
-        f'quorum is not judged: etcd cluster "{etcd}" has {others} other healthy members, but its size comes from the '
-        f"control-plane groups and {NO_AWS}; run doctor, or set controlPlane.members in a policy"
-    )
 
 
 def _caveats(snapshot: Snapshot) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _drain(kube: Kube, node: Node, flaw: str | None, policy: Policy, now: dateti
     active, paused = in_progress(node, now), clocks.holding(node, policy, now)
     blocked, blockers, commands, remedies = False, list[str](), list[tuple[str, str]](), list[tuple[str, str, str]]()
     edit_policy = f"kubectl edit drainpolicy {policy.name}"
-    # The conditions are a worker's last words. After a pause or a disabled policy, the times in them no longer hold.
+    # The conditions are a worker's last words. After a pause or a disabled policy, the times in them are wrong.
     if active and (why := policy.why_disabled):
         blockers = [f"{why}, so the drain has stopped: the node stays cordoned, and no hook of ours is answered"]
         blocked, at, commands = True, Deadlines(), [(edit_policy, "lets the drain go on, once you set enabled to true")]

@@ -41,7 +41,7 @@ def tags(install: Installation) -> Iterator[Finding]:
     for name in (group.name for group in install.untagged_groups if _served(install, group)):
         spec = f"ResourceId={name},ResourceType=auto-scaling-group,Key={tag},Value=owned,PropagateAtLaunch=true"
         yield install.missing(
-            f"group {name} holds nodes of this cluster but lacks the tag {tag}, so the role cannot answer its hooks",
+            f"group {name} has nodes of this cluster but lacks the tag {tag}, so the role cannot answer its hooks",
             shlex.join(["aws", "autoscaling", "create-or-update-tags", "--tags", spec]),
         )
     if install.nodes and not install.machines:
@@ -55,7 +55,7 @@ def of_another_cluster(install: Installation, group: Group) -> Finding | None:
         return None
     asked = "the stack's ClusterName and ClusterEndpoint" if install.as_function else "--cluster and --context"
     return fail(
-        f"group {group.name} holds nodes that were found, but by its tag it belongs to cluster {some(owners)}, "
+        f"group {group.name} has nodes that were found, but by its tag it belongs to cluster {some(owners)}, "
         f"not {install.settings.cluster_name}",
         f"check that {asked} name the same cluster",
     )

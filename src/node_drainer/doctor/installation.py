@@ -120,7 +120,7 @@ class Installation:
 
     @cached_property
     def untagged_groups(self) -> list[Group]:
-        """Those that hold this cluster's nodes all the same."""
+        """Those that have this cluster's nodes all the same."""
         names = {each.group for _, each in self.machines if each.group} - {group.name for group in self.tagged_groups}
         return [group for name in sorted(names) if (group := self.aws.group(name))]
 

@@ -54,7 +54,7 @@ RIGHTS = (
         names.NAMESPACE,
     ),
 )
-SURGE_RIGHT = Right("", "pods", ("patch",), "release a pod from its ReplicaSet for a surge")
+SURGE_RIGHT = Right("", "pods", ("patch",), "take a pod out of its ReplicaSet for a surge")
 """`manifest --no-surge` leaves it out."""
 SURGE_NAME = f"{names.RBAC_GROUP}-surge"
 """Of all four objects. The role is one of its own, so that the right can be taken away alone."""
@@ -132,7 +132,7 @@ def _surge_policy() -> Json:
             f"{age}Mark": f'variables.{age}Labels[?"{names.SURGED}"]',
         }
     variables |= {
-        "release": "variables.oldHash.hasValue() && !variables.newHash.hasValue() "
+        "takeOut": "variables.oldHash.hasValue() && !variables.newHash.hasValue() "
         "&& variables.newMark == variables.oldHash",
         "giveBack": "variables.oldMark.hasValue() && !variables.oldHash.hasValue() "
         "&& variables.newHash == variables.oldMark && variables.newMark == variables.oldMark",
@@ -149,7 +149,7 @@ def _surge_policy() -> Json:
         "may not change this label": only("Labels", [names.TEMPLATE_HASH, names.SURGED]),
         "may not change this annotation": only("Annotations", [names.SURGED, *ANNOTATIONS]),
         f"may only move {names.TEMPLATE_HASH} into the label {names.SURGED} and back": (
-            "variables.release || variables.giveBack || variables.unmark || variables.repeat"
+            "variables.takeOut || variables.giveBack || variables.unmark || variables.repeat"
         ),
     }
     pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}

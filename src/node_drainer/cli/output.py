@@ -20,7 +20,7 @@ Json = dict[str, Any]
 # Each of these words has its colour wherever it fills a cell.
 _COLOURS = dict.fromkeys(("fail", "Failed", "LosesLastPod", "Deleted", "Blocker"), "red")
 _COLOURS |= dict.fromkeys(("warn", "Held", "Waits", "Warning", "Override", "draining"), "yellow")
-_COLOURS |= {"ok": "green", "Ready": "green", "drained": "cyan", "Skip": "dim", "terminated": "dim"}
+_COLOURS |= {"Ready": "green", "drained": "cyan", "Skip": "dim", "terminated": "dim"}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -64,12 +64,14 @@ def drain_facts(drain: Json, state: str, facts: Iterable[tuple[str, object]], *,
 def say_findings(findings: list[Json]) -> str:
     """Those of `audit` or `doctor`, with each fix once. Returns their counts."""
     for (status, check, fix), alike in grouped(((f["status"], f["check"], f["fix"]), f) for f in findings).items():
+        if status == "ok":
+            say(f"ok {check}: {'; '.join(each['message'] for each in alike)}", "green")
+            continue
         say(f"{status} {check}", f"bold {_COLOURS[status]}")
         for each in alike:
             say(f"  {each['workload']}: {each['message']}" if "workload" in each else f"  {each['message']}")
-        if fix:
-            say(f"  fix: {fix}", "cyan")
-            say("")
+        say(f"  fix: {fix}", "cyan")
+        say("")
     count = [each["status"] for each in findings].count
     return f"{count('fail')} failed, {count('warn')} warned"
 

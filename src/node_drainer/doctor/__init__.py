@@ -19,7 +19,7 @@ from node_drainer.settings import Settings
 from node_drainer.telemetry import log
 
 Check = Callable[[Installation], Iterator[Finding]]
-"""One that yields nothing has passed. It says ok itself only to tell what it could not see, or left out."""
+"""One that yields nothing has passed. It says ok itself where it matters what it has seen."""
 # In the order in which to see to them. Scripts depend on these names.
 CHECKS: dict[str, Check] = {
     "reachability": access.reachability,

@@ -18,8 +18,9 @@ def reachability(install: Installation) -> Iterator[Finding]:
     if error := install.cluster_error:
         outside = f"check your kubeconfig and context; for a private endpoint run {_INSIDE}"
         yield fail(str(error), _way_in(install, error) if install.as_function else outside)
-    elif not install.as_function:
-        yield ok(f"the API server answers you; only {_INSIDE} proves that the function gets in")
+    else:
+        whom = "the function" if install.as_function else f"you; only {_INSIDE} proves that the function gets in"
+        yield ok(f"the API server answers {whom}")
 
 
 def _way_in(install: Installation, error: Exception) -> str:

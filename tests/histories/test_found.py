@@ -360,3 +360,16 @@ def test_a_worker_that_could_not_record_maintenance_does_not_revive_it_once_it_i
     h.scale_in_to_warm_pool("a"), h.doze(50), h.webhook("nodes", "down"), h.override("a", "force"), h.retirement("a")
     h.wait(25), h.webhook("nodes", None), h.maintenance_closes("a"), h.wait(90)
     assert h.cordoned() == ""
+
+
+def test_a_single_replica_under_a_budget_moves_on_when_its_replacements_node_is_drained_too(history):
+    h = history(Workload("web", budget=("maxUnavailable", 1), min_ready=10))
+    h.scale_in("a"), h.wait(12), h.scale_in("b"), h.wait(60)
+    assert (h.answer("a"), h.answer("b"), h.judge.availability.fewest["web"]) == ("CONTINUE", "CONTINUE", 1)
+
+
+def test_two_workers_do_not_fight_over_how_many_pods_are_left(history):
+    h = history(Workload("web", "aa", "StatefulSet", starts=200))
+    h.webhook("nodes", "refuses"), h.spot_warning("b"), h.wait(15), h.rollout("web"), h.wait(30)
+    h.webhook("nodes", None), h.wait(5)
+    assert h.evicted() == ["web"]  # Its successor has the same name. The judge counts the writes until the end.

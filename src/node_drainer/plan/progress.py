@@ -33,14 +33,15 @@ def with_removals(snapshot: Snapshot) -> Node:
     forced = _unseen({r.pod.key for r in removed if r.delete}, keys, digests)
     keys, digests, count = _merged(record.forced, record.forced_digests, forced)
     record = replace(record, forced=keys, forced_digests=digests, forced_count=max(record.forced_count, count))
-    count, now = len(set(left(snapshot)) - {removal.pod.key for removal in removed}), snapshot.now
+    gone, now = {removal.pod.uid for removal in removed}, snapshot.now
+    count = sum(verdict.pod.uid in staying and verdict.pod.uid not in gone for verdict in snapshot.must_go)
     exiting = (
         any(verdict.pod.deletion_at for verdict in snapshot.must_go)
         and now >= (record.moved_at or record.started_at or now) + _EXITING
     )
     if count < (record.pods_left or 0) or (count and exiting):
         record = replace(record, pods_left=count, moved_at=now)
-    elif count and not record.pods_left:
+    elif count and record.pods_left is None:  # If it could rise at once, two workers would undo each other.
         record = replace(record, pods_left=count, moved_at=now if removed else record.cleared_at)
     return snapshot.node.with_record(record)
 

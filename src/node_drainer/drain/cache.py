@@ -49,7 +49,7 @@ class NodeCache:
         self.write_error: str | None = None
         self.balancers: BalancerCache | None = None
         """Only a worker has them."""
-        self._kube, self._account, self._informer = kube, account, Informer(kube.api)
+        self._kube, self.account, self._informer = kube, account, Informer(kube.api)
         self._watches = Watches()
         self._own_node, self._own_pods = sources.node(node.name), sources.pods_on(node.name)
         self._sources: dict[Read, Callable[[sources.Labels], Iterable[Source]]] = {
@@ -62,14 +62,12 @@ class NodeCache:
         self._plane: ControlPlane | None = None
         self._asked: dict[Read, set[tuple[str, str, str]]] = {}
         self._covering: dict[tuple[str, str], list[str]] = {}
-        self._hosts: dict[str, Node | None] = {}
-        self._hosts_at: dict[str, datetime] = {}
+        self._hosts: dict[str, tuple[Node | None, datetime]] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
         self._claims: dict[tuple[str, str], Claim | None] = {}
         self._unread: dict[Read, DrainerError] = {}
         self._logged: set[Read] = set()
-        self._refused_in: set[str] = set()
-        self._read_since = self._read_until = 0.0
+        self._read_at, self._read_since, self._read_until, self._has_read = node.created_at, 0.0, 0.0, False
 
     @property
     def pods(self) -> list[Pod]:
@@ -81,7 +79,9 @@ class NodeCache:
         if self._namespaces:
             pods, others = [*map(self._with_labels, pods)], [*map(self._with_labels, others)]
         draining = {node.name: node for node in informer.of(sources.PEERS) if node.name != name}
-        out = {*draining, *(node.name for node in self._hosts.values() if node and node.state)}
+        fresh = ((host, node) for host, (node, until) in self._hosts.items() if now <= until)
+        hosts = {host: node for host, node in fresh if not node or draining.get(host, node).version <= node.version}
+        out = {*draining, *(node.name for node in hosts.values() if node and node.state)}
         kinds = (informer.of_kind(source.decode) for source in sources.WORKLOADS.values())
         return Snapshot(
             self.node,
@@ -97,15 +97,15 @@ class NodeCache:
             control_plane=self._plane,
             rank=self._rank,
             peers=draining,
-            hosts=dict(self._hosts),
+            hosts=hosts,
             elsewhere=others,
             workloads={workload.uid: workload for found in kinds for workload in found},
             services=None if Read.SERVICES in self._unread else list(informer.of_kind(decode.service)),
             attached=[found.volume for found in informer.of(sources.VOLUME_ATTACHMENTS) if found.node == name],
             claims=self._claims,
-            group=self._account.group if self._account else None,
-            joining=self._account.joining if self._account else None,
-            shutting_down=bool(self._account and self._account.shutting_down),
+            group=self.account.group if self.account else None,
+            joining=self.account.joining if self.account else None,
+            shutting_down=bool(self.account and self.account.shutting_down),
             balancers=self.balancers.balancers if self.balancers else (),
             balancers_at=self.balancers.read_at if self.balancers else None,
             cordon_error=None if self.stored.unschedulable else self.write_error,
@@ -135,31 +135,24 @@ class NodeCache:
         """Reads what the drain has come to need. What cannot be read holds the pods that it concerns."""
         snapshot = self.snapshot(now)
         until = min(filter(None, [now + _READING, snapshot.deadlines.last_call]))
-        self._read_since = monotonic()
+        self._read_at, self._read_since = now, monotonic()
         self._read_until = self._read_since + (until - now).total_seconds()
-        reads = (self._read_namespaces, self._read_own_objects, self._read_balancers, self._read_pods_elsewhere)
-        for read_more in (*reads, self._read_hosts, self._read_for_gates):
-            before = self._read_so_far()
+        reads = (self._read_namespaces, self._read_own_objects, self._read_balancers, self._read_peers)
+        for read_more in (*reads, self._read_pods_elsewhere, self._read_hosts, self._read_for_gates):
+            self._has_read = False
             read_more(snapshot)
-            snapshot = snapshot if self._read_so_far() == before else self.snapshot(now)
+            snapshot = self.snapshot(now) if self._has_read else snapshot.with_node(self.node)
         return snapshot
 
     def watched(self) -> dict[Source, str]:
         """What is worth watching, and from which version. Other nodes matter only while a pod here is waiting."""
-        asked = {uid for uid, last in self.attempts.items() if last.answer is None or last.reply is Reply.ACCEPTED}
+        asked = {uid for uid, last in self.attempts.items() if last.answer in (None, Reply.ACCEPTED)}
         waiting = any(pod.controller != "DaemonSet" and not (pod.deletion_at or pod.uid in asked) for pod in self.pods)
         local = [service for service in self._informer.of_kind(decode.service) if service.local]
         waiting |= any(pod.serving and service.selects(pod) for service in local for pod in self.pods)
-        sending = any(last.reply is Reply.PENDING for last in self.attempts.values())
-
-        def worth_it(source: Source) -> bool:
-            if source.decode is decode.budget:
-                return (waiting and not sending) or source.namespace in self._refused_in
-            return source.decode is not decode.service and (
-                waiting or source in (self._own_pods, sources.VOLUME_ATTACHMENTS)
-            )
-
-        self._watches.add(self._informer.versions, worth_it)
+        waiting |= any(last.refused for last in self.attempts.values())
+        own = (self._own_pods, sources.VOLUME_ATTACHMENTS)
+        self._watches.add(self._informer.versions, lambda s: s in own or (waiting and s.decode is not decode.service))
         return {self._own_node: str(self.stored.version), **self._watches.versions}
 
     def reread_node(self) -> None:
@@ -187,10 +180,6 @@ class NodeCache:
         deleted = (last := attempts.get(removal.pod.uid)) and last.removal.delete
         if removal.delete or attempt.reply is Reply.PENDING or not deleted:
             attempts[removal.pod.uid] = attempt  # A late reply to an eviction does not undo a delete.
-        self._refused_in |= {removal.pod.namespace} if attempt.refused or removal.surge else set()
-
-    def finds_shutdown(self, now: datetime) -> bool:
-        return self._account is not None and self._account.read_shutdown(self.node, now)
 
     def shut_quorum_gate(self, why: str, *, until: datetime) -> None:
         self._plane, self.poll_at = ControlPlane(error=why), until
@@ -200,9 +189,7 @@ class NodeCache:
 
     def _read_namespaces(self, snapshot: Snapshot) -> None:
         if any(rule.namespace_selector for policy in self.policy.chosen_from for rule in policy.spec.drain.rules):
-            self._get(
-                Read.NAMESPACES, snapshot, self._namespaces, {p.namespace for p in snapshot.pods}, self._kube.labels_of
-            )
+            self._get(Read.NAMESPACES, self._namespaces, {pod.namespace for pod in snapshot.pods}, self._kube.labels_of)
 
     def _read_own_objects(self, snapshot: Snapshot) -> None:
         """The budgets, controllers and Services of the pods here."""
@@ -212,42 +199,32 @@ class NodeCache:
         if snapshot.must_go or (undecided and self.policy.spec.drain.exclude_from_load_balancers):
             live = (pod for pod in snapshot.pods if pod.labels and not (pod.deletion_at or pod.finished))
             wanted[Read.SERVICES] = {(pod.namespace, "", "") for pod in live}
-        self._list(snapshot, wanted)
+        self._list(wanted)
+
+    def _read_peers(self, snapshot: Snapshot) -> None:
+        """The draining Nodes need be no newer than our own, unless a running watch has passed that version."""
+        if sources.PEERS not in self._informer.versions and needs.peers(snapshot):
+            since = None if sources.PEERS in self._watches.versions else self.stored.version
+            self._try(Read.PEERS, lambda: self._informer.load([sources.PEERS], self._read_until, since))
+        self._get(Read.CLAIMS, self._claims, needs.claims(snapshot), lambda key: self._kube.claim(*key))
 
     def _read_pods_elsewhere(self, snapshot: Snapshot) -> None:
-        """The draining Nodes need be no newer than our own, unless a running watch has passed that version."""
-        self._get(Read.CLAIMS, snapshot, self._claims, needs.claims(snapshot), lambda key: self._kube.claim(*key))
-        labels = needs.pods_elsewhere(snapshot)
-        if sources.PEERS not in self._informer.versions and needs.peers(snapshot, bool(labels)):
-            since = None if sources.PEERS in self._watches.versions else self.stored.version
-            self._try(Read.PEERS, snapshot, lambda: self._informer.load([sources.PEERS], self._read_until, since))
-            labels = needs.pods_elsewhere(self.snapshot(snapshot.now))
-        self._list(snapshot, {Read.PODS_ELSEWHERE: labels})
+        self._list({Read.PODS_ELSEWHERE: needs.pods_elsewhere(snapshot)})
 
     def _read_hosts(self, snapshot: Snapshot) -> None:
         """These Nodes are not watched, which would take a thread each. So one counts only for a moment."""
-        wanted, now = needs.hosts(snapshot) if snapshot.elsewhere else set(), snapshot.now
-        since = now - _POLL - seconds(0.02 * len(wanted))
-        for name, node in list(self._hosts.items()):
-            if self._hosts_at[name] < since or (node and snapshot.peers.get(name, node).version > node.version):
-                del self._hosts[name]
-        missing = wanted - self._hosts.keys()
-        self._get(Read.HOSTS, snapshot, self._hosts, missing, self._kube.node)
-        self._hosts_at |= dict.fromkeys(missing, now + seconds(self._reading()))
+        wanted, found = needs.hosts(snapshot) if snapshot.elsewhere else set(), dict[str, Node | None]()
+        self._get(Read.HOSTS, found, wanted - snapshot.hosts.keys(), self._kube.node)
+        until = self._now() + _POLL + seconds(0.02 * len(wanted))
+        self._hosts |= {name: (node, until) for name, node in found.items()}
 
     def _read_for_gates(self, snapshot: Snapshot) -> None:
-        account, now = self._account, snapshot.now
-        if not snapshot.must_go and (self.node.volumes_attached or snapshot.record.had_volumes):
-            claims = {(pod.namespace, claim) for pod in snapshot.pods for claim in pod.claims}
-            self._try(
-                Read.VOLUME_ATTACHMENTS,
-                snapshot,
-                lambda: self._informer.load([sources.VOLUME_ATTACHMENTS], self._read_until),
-            )
-            self._get(Read.CLAIMS, snapshot, self._claims, claims, lambda key: self._kube.claim(*key))
-        if account and gates.awaits_replacement(snapshot):
-            self._try(Read.GROUP, snapshot, lambda: account.read_capacity(self.node, now))
-            self._poll_by(account.ask_at, now)
+        if needs.volumes(snapshot):
+            attachments = [sources.VOLUME_ATTACHMENTS]
+            self._try(Read.VOLUME_ATTACHMENTS, lambda: self._informer.load(attachments, self._read_until))
+        if (account := self.account) and gates.awaits_replacement(snapshot):
+            self._try(Read.GROUP, lambda: account.read_capacity(self.node, snapshot.now))
+            self._poll_by(account.ask_at)
 
     def _read_balancers(self, snapshot: Snapshot) -> None:
         def draining() -> list[Node]:
@@ -255,54 +232,45 @@ class NodeCache:
             return [node for node in self._informer.of(sources.PEERS) if node.name != self.node.name]
 
         if (balancers := self.balancers) and not self.gone and load_balancers.are_read(snapshot):
-            self._try(Read.BALANCERS, snapshot, lambda: balancers.read(snapshot, draining))
-            self.node = balancers.noted_in(self.node)
+            if snapshot.balancers != ():
+                self._try(Read.BALANCERS, lambda: balancers.read(snapshot, draining))
             if balancers.balancers != ():
-                self._poll_by(balancers.ask_at, snapshot.now)
+                self._poll_by(balancers.ask_at)
+            self.node = balancers.noted_in(self.node)
 
-    def _poll_by(self, time: datetime, now: datetime) -> None:
-        self.poll_at = min(filter(None, [self.poll_at, max(time, now + seconds(1))]))
+    def _poll_by(self, time: datetime) -> None:
+        self.poll_at = min(filter(None, [self.poll_at, max(time, self._read_at + seconds(1))]))
 
-    def _list(self, snapshot: Snapshot, wanted: dict[Read, set[tuple[str, str, str]]]) -> None:
+    def _list(self, wanted: dict[Read, set[tuple[str, str, str]]]) -> None:
         """Lists, side by side, what is `wanted` (see `sources.Labels`) and has not been asked for."""
 
         def load(what: Read) -> None:
-            self._try(what, snapshot, lambda: self._informer.load(self._sources[what](new[what]), self._read_until))
+            self._try(what, lambda: self._informer.load(self._sources[what](new[what]), self._read_until))
             self._asked[what] |= set() if what in self._unread else new[what]
 
         new = {what: labels - self._asked.setdefault(what, set()) for what, labels in wanted.items()}
         side_by_side(load, (what for what in new if new[what] and what not in self._unread))
         self._covering = {} if new.get(Read.BUDGETS) else self._covering
 
-    def _get(self, what: Read, snapshot: Snapshot, known: dict[K, V], wanted: set[K], read: Callable[[K], V]) -> None:
+    def _get(self, what: Read, known: dict[K, V], wanted: set[K], read: Callable[[K], V]) -> None:
         """Adds to `known` what it lacks of `wanted`, with one request for each."""
         if missing := wanted - known.keys():
-            self._try(what, snapshot, lambda: known.update(each_success(read, missing, self._read_until)))
+            self._try(what, lambda: known.update(each_success(read, missing, self._read_until)))
 
-    def _reading(self) -> float:
-        """For how many seconds this pass has been reading."""
-        return monotonic() - self._read_since
+    def _now(self) -> datetime:
+        """The time of this pass, and what its reads have taken so far."""
+        return self._read_at + seconds(monotonic() - self._read_since)
 
-    def _try(self, what: Read, snapshot: Snapshot, read: Callable[[], None]) -> None:
+    def _try(self, what: Read, read: Callable[[], None]) -> None:
         try:
             if what not in self._unread:
+                self._has_read = True
                 read()
         except DrainerError as error:
             if what not in self._logged:
                 log.warning(f"cannot read {what}", node=self.node.name, error=str(error))
             self._logged.add(what)
-            self._unread[what] = error
-            self.poll_at = snapshot.now + seconds(self._reading()) + _POLL
-
-    def _read_so_far(self) -> object:
-        """Changes whenever something more has been read."""
-        read = (self._informer.versions, self._unread, self._namespaces, self._claims, self._hosts)
-        return (
-            *(len(each) for each in read),
-            self._account and self._account.ask_at,
-            self.balancers and (self.balancers.ask_at, self.balancers.balancers, self.node),
-            max(self._hosts_at.values(), default=None),
-        )
+            self._unread[what], self.poll_at = error, self._now() + _POLL
 
     def _budgets_by_pod(self, pods: list[Pod]) -> dict[str, list[Budget]]:
         budgets, found = {budget.uid: budget for budget in self._informer.of_kind(decode.budget)}, {}
@@ -313,9 +281,9 @@ class NodeCache:
         return {uid: covering for uid, covering in found.items() if covering}
 
     def _control_plane(self) -> ControlPlane:
-        groups, groups_error = [], None if self._account else NO_AWS
+        groups, groups_error = [], None if self.account else NO_AWS
         try:
-            groups = self._account.control_plane_groups() if self._account else []
+            groups = self.account.control_plane_groups() if self.account else []
         except DrainerError as error:
             groups_error = str(error)
         return ControlPlane(*self._kube.control_plane(), groups, groups_error)

@@ -24,11 +24,10 @@ from node_drainer.kube import lease
 from node_drainer.kube.watch import Changed, Listed, Watcher
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
-from node_drainer.model.cluster import Pod, Workload
 from node_drainer.model.errors import Conflict, DrainerError, Unavailable
 from node_drainer.model.outcome import Blocker, Outcome, Reason
 from node_drainer.model.record import EMPTY
-from node_drainer.model.removal import Attempt, Reply
+from node_drainer.model.removal import Attempt
 from node_drainer.plan import causes, conditions, progress, safeguards
 from node_drainer.plan.availability import load_balancers, on_cordon
 from node_drainer.plan.causes import records
@@ -38,7 +37,7 @@ from node_drainer.policy.drain_policy import Policies
 from node_drainer.telemetry import span
 
 _STANDSTILL = seconds(20)
-_MANY_PODS, _PASS_SECONDS_PER_POD = 20, 0.0003
+_MANY_PODS, _GATHER_SECONDS_PER_POD = 20, 0.008
 _Event = Listed | Changed | Attempt | Policies | DrainerError | BalancerCache
 
 
@@ -110,8 +109,7 @@ class DrainLoop:
         self._backoff = Backoff(ctx.clock, cache.node.name)
         self._writer = NodeWriter(ctx, cache, self._backoff)
         self._step, self._warnings = Step(cache.node), WarningCheck(ctx)
-        self._loaded = self._fresh = self._awaits_balancers = False
-        self._pods_without_budget = 0
+        self._snapshot, self._loaded, self._fresh = cache.snapshot(self._now()), False, False
         # If admission has just proved the hook, the evictions go before the call that reads its timeouts.
         proved = (record := cache.node.record) and record.heartbeat_at and not record.hook_timeout_seconds
         self._heartbeat_at = self._now() + seconds(0.5 if proved else 0)
@@ -183,7 +181,7 @@ class DrainLoop:
         if step.answer or step.outcome:
             self._finish(step)
         surging = step.blockers and on_cordon.applies(cache.node, cache.policy, self._now())
-        reading = self._awaits_balancers and not self.answered
+        reading = load_balancers.are_awaited(self._snapshot) and not self.answered
         if cache.gone or not (surging or reading or in_progress(cache.node, self._now())):
             return True
         for source, version in cache.watched().items():
@@ -203,7 +201,7 @@ class DrainLoop:
 
     def _decide_and_write(self) -> Step | None:
         """Decides again after each thing that a step needs first: a heartbeat, a fresh read, or the quorum Lease."""
-        cache, api = self._cache, self._ctx.kube.api
+        cache, account, api = self._cache, self._cache.account, self._ctx.kube.api
         reread = reread_policies = reloaded = sent_heartbeat = False
         leased_at = None
         with ExitStack() as leases:
@@ -213,8 +211,7 @@ class DrainLoop:
                 if node := self._warnings.contradicted(snapshot):
                     self._writer.save(node, wait=False)
                     continue
-                step, self._awaits_balancers = next_step(snapshot), load_balancers.are_awaited(snapshot)
-                self._pods_without_budget = sum(pod.uid not in snapshot.budgets for pod in snapshot.pods)
+                step, self._snapshot = next_step(snapshot), snapshot
                 heartbeat = step.heartbeat and now >= self._heartbeat_at and not sent_heartbeat
                 if heartbeat and not reread:  # A hook is extended only while the cluster answers.
                     cache.reread_node()
@@ -226,7 +223,7 @@ class DrainLoop:
                     self._policies.reread()
                     self._take_policy()
                     reread_policies = True
-                elif safeguards.may_wait_in_vain(snapshot, step) and cache.finds_shutdown(now):
+                elif safeguards.may_wait_in_vain(snapshot, step) and account and account.read_shutdown(cache.node, now):
                     continue
                 elif safeguards.needs_fresh_read(snapshot, step) and not self._fresh:
                     self._load(with_node=True)
@@ -234,7 +231,8 @@ class DrainLoop:
                     return None
                 elif cache.gone or not safeguards.needs_quorum_lease(snapshot, step):
                     first = safeguards.needs_write_first(cache.stored, step)
-                    if step.outcome and not (step.answer and first):  # The write that ends the drain will do.
+                    ends = step.outcome and not (step.answer and first)  # The write that ends the drain will do.
+                    if ends or (self._writer.is_busy() and not first):
                         cache.node = step.node
                     else:
                         self._writer.save(step.node, wait=first and not self._writer.hurried)
@@ -297,38 +295,21 @@ class DrainLoop:
 
     def _sleep(self, until: datetime) -> None:
         """Waits for an event, and then takes in as many more as can wait for the next pass."""
-        clock = self._ctx.clock
+        clock, snapshot = self._ctx.clock, self._snapshot
         event, self._fresh = clock.wait(self._events, until), False
         # A worker that knows the policy may keep correcting our writes, and each would wake the other at once.
         if event and self._cache.policy.load_error:
             clock.sleep(0.5)
-        # A pass looks at every pod. While a full node's pods all leave as asked, one pass a second will do.
-        leaving = {blocker.subject for blocker in self._step.blockers}
-        routine = len(self._cache.pods) > _MANY_PODS and all(
-            b.reason is Reason.PODS_LEAVING for b in self._step.blockers
-        )
-        # Otherwise we let events gather for about as long as a pass takes, unless the pods take turns under a budget.
-        if event and not routine and self._pods_without_budget > _MANY_PODS:
-            clock.sleep(self._pods_without_budget * _PASS_SECONDS_PER_POD)
-        until = min(until, self._now() + seconds(1))
+        # A pass looks at every pod, so the news of many gathers. Pods under a budget take turns, and cannot wait.
+        left = {each.pod.uid for each in snapshot.must_go if each.pod.uid not in snapshot.budgets}
+        until = min(until, self._now() + seconds(len(left) * _GATHER_SECONDS_PER_POD if len(left) > _MANY_PODS else 0))
         while event:
             self._apply(event)
-            routine = routine and self._is_routine(event)
-            if isinstance(event, Changed) and event.deleted and isinstance(event.item, Pod):
-                leaving.discard(event.item.key)
-            if routine and leaving and self._now() < until:
-                event = clock.wait(self._events, until)
-            else:
-                event = None if self._events.empty() else self._events.get()
-
-    def _is_routine(self, event: _Event) -> bool:
-        """Whether it only says that a pod here is going as asked, or concerns a pod elsewhere or a controller."""
-        if isinstance(event, Changed) and isinstance(pod := event.item, Pod):
-            return pod.node != self._cache.node.name or pod.deletion_at is not None or pod.uid in self._cache.attempts
-        if isinstance(event, Changed) and isinstance(event.item, Workload):
-            return True
-        # A reply under a budget gives the next pod its turn.
-        return isinstance(event, Attempt) and event.reply is Reply.ACCEPTED and event.removal.budget_version is None
+            left -= {event.item.uid} if isinstance(event, Changed) and event.deleted else set()
+            gathers = left and not isinstance(event, Policies)
+            if self._events.empty() and not (gathers and self._now() < until):
+                break
+            event = clock.wait(self._events, until) if self._events.empty() else self._events.get()
 
     def _apply(self, event: _Event) -> None:
         if isinstance(event, Attempt):

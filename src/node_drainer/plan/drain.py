@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
@@ -10,7 +11,7 @@ from node_drainer.model.cloud import Answer
 from node_drainer.model.cluster import Condition, Node
 from node_drainer.model.outcome import Blocker, Outcome, Reason, capped
 from node_drainer.model.record import ForcedBy, Kind, Stage
-from node_drainer.model.removal import Removal
+from node_drainer.model.removal import Removal, Reply
 from node_drainer.plan import causes, conditions, gates, progress, standstill
 from node_drainer.plan.availability import load_balancers, on_cordon, shortfalls
 from node_drainer.plan.causes import clocks, heartbeats, records
@@ -65,35 +66,29 @@ def _drain(snapshot: Snapshot) -> Step:
         return replace(step, answer=None) if paused else step  # A sweep finds the hook that waits, after the pause.
     if snapshot.rank and not snapshot.record.rank:
         snapshot = snapshot.with_record(replace(snapshot.record, rank=snapshot.rank))
-    if not paused and (unread := _awaits_policies(snapshot)):
-        return _with_timers(snapshot, _standing_still(snapshot, unread))
-    if paused and snapshot.record.termination:
-        return _with_timers(snapshot, _standing_still(snapshot, paused))
+    stopped = paused or _awaits_policies(snapshot)
+    standing = _shown(snapshot, Step(progress.with_removals(snapshot), blockers=[stopped])) if stopped else None
+    if standing and (snapshot.record.termination or not paused):
+        return _with_timers(snapshot, standing)
     if causes.strongest(causes.active(node, now), policy) is not Action.DRAIN:
         if policy.load_error:
             return _with_timers(snapshot, Step(snapshot.node))
         return _finished(Step(heartbeats.with_answer_pending(snapshot.node)), Outcome.CORDONED)
-    record = snapshot.record
     if causes.strongest(causes.actionable(node, now), policy) is not Action.DRAIN:
         # The lifecycle hook has stopped waiting, so the instance goes with whatever is left on it.
         left = Outcome.ABANDONED if snapshot.must_go else Outcome.DRAINED
-        return _finished(
-            Step(progress.with_removals(snapshot)), Outcome.FORCED if record.forced_at or record.forced_by else left
-        )
-    step = _standing_still(snapshot, paused) if paused else _escalate(snapshot)
+        forced = snapshot.record.forced_at or snapshot.record.forced_by
+        return _finished(Step(progress.with_removals(snapshot)), Outcome.FORCED if forced else left)
+    step = standing or _escalate(snapshot)
     return step if step.outcome or step.answer else _with_timers(snapshot, step)
 
 
 def _awaits_policies(snapshot: Snapshot) -> Blocker | None:
     """Policies that cannot be read are not the defaults: they may have gates, or rules that keep a pod."""
-    hurried = causes.near(snapshot.deadlines.hard, snapshot.now) or snapshot.node.override in ("force", "release")
+    hurried = snapshot.hurried or snapshot.node.override in ("force", "release")
     if hurried or not (error := snapshot.policy.load_error):
         return None
     return Blocker(Reason.POLICY_UNREADABLE, "policy", f"the drain waits until the policies can be read: {error}")
-
-
-def _standing_still(snapshot: Snapshot, blocker: Blocker) -> Step:
-    return _shown(snapshot, Step(progress.with_removals(snapshot), blockers=[blocker]))
 
 
 def _shown(snapshot: Snapshot, step: Step) -> Step:
@@ -120,7 +115,7 @@ def walk_phases(snapshot: Snapshot, *, timed_out: bool = False) -> Step:
     answers the lifecycle hook. Once it has `timed_out`, onTimeout may end the user's own gates. While it is
     forced, no gate does.
     """
-    for phase in (_pass_pre_drain_gates, _remove_pods, _pass_pre_terminate_gates):
+    for phase in (partial(_pass_gates, "preDrain"), _remove_pods, partial(_pass_gates, "preTerminate")):
         step = phase(snapshot, timed_out)
         snapshot = snapshot.with_node(step.node)
         if step.blockers:
@@ -128,10 +123,6 @@ def walk_phases(snapshot: Snapshot, *, timed_out: bool = False) -> Step:
     step = _shown(snapshot, step)
     forced = snapshot.record.forced_at or snapshot.record.forced_by
     return step if step.blockers else _finished(step, Outcome.FORCED if forced else Outcome.DRAINED)
-
-
-def _pass_pre_drain_gates(snapshot: Snapshot, timed_out: bool) -> Step:
-    return _pass_gates("preDrain", snapshot, timed_out and timeout.gates_end(snapshot))
 
 
 def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
@@ -156,20 +147,17 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.
-    outstanding = plan.removals or (plan.blockers and snapshot.awaits_reply)
+    pending = any(attempt.reply is Reply.PENDING for attempt in snapshot.attempts.values())
+    outstanding = plan.removals or (plan.blockers and pending)
     node = snapshot.node if outstanding else progress.with_removals(snapshot)
     return Step(node, plan.removals, plan.blockers, wake_at=_first(plan.wakes, now))
-
-
-def _pass_pre_terminate_gates(snapshot: Snapshot, timed_out: bool) -> Step:
-    return _pass_gates("preTerminate", snapshot, timed_out and timeout.gates_end(snapshot))
 
 
 def _pass_gates(stage: Stage, snapshot: Snapshot, timed_out: bool) -> Step:
     if (record := snapshot.record).forced_at:
         return Step(snapshot.node)
     shut = gates.blockers(stage, snapshot) + (quorum.before_answer(snapshot) if stage == "preTerminate" else [])
-    if shut and not (timed_out and all(map(gates.ends_at_timeout, shut))):
+    if shut and not (timed_out and timeout.gates_end(snapshot) and all(map(gates.ends_at_timeout, shut))):
         return Step(snapshot.node, blockers=shut)
     if shut:
         record = replace(record, skipped=_skipping(snapshot, shut), forced_by=record.forced_by or ForcedBy.TIMEOUT)

@@ -1,7 +1,6 @@
 """What a drain must read about the rest of the cluster before it can decide. It reads nothing that it can spare."""
 
 from node_drainer.model.cluster import Pod
-from node_drainer.plan import causes
 from node_drainer.plan.availability import load_balancers, surge
 from node_drainer.plan.availability.holds import Holds
 from node_drainer.plan.pods import budgets
@@ -12,32 +11,25 @@ _USUAL_LABELS = ("app", "app.kubernetes.io/instance", "app.kubernetes.io/name", 
 
 def workloads(snapshot: Snapshot) -> set[tuple[str, str, str]]:
     """The namespaces, kinds and names of the controllers. A Job matters only before a hard deadline."""
-    kinds = (
-        "Deployment",
-        "StatefulSet",
-        "ReplicaSet",
-        "Job" if causes.near(snapshot.deadlines.hard, snapshot.now) else "",
-    )
-    pods = _undecided(snapshot)
-    stuck = (
-        p for p in pods if p.released and (found := snapshot.workloads.get(str(p.workload))) and found.cannot_create
-    )
-    owners = {(pod.namespace, "ReplicaSet", str(pod.controller_name)) for pod in stuck}
-    return owners | {
-        (pod.namespace, pod.workload_kind, pod.workload_name) for pod in pods if pod.workload_kind in kinds
-    }
+    kinds, pods = {"Deployment", "StatefulSet", "ReplicaSet", "Job" if snapshot.hurried else ""}, _undecided(snapshot)
+    owners = {(pod.namespace, str(pod.workload_kind), pod.workload_name) for pod in pods if pod.workload_kind in kinds}
+    stuck = (p for p in pods if p.released and (w := snapshot.workloads.get(str(p.workload))) and w.cannot_create)
+    return owners | {(pod.namespace, "ReplicaSet", str(pod.controller_name)) for pod in stuck}
 
 
 def claims(snapshot: Snapshot) -> set[tuple[str, str]]:
-    """Those that decide whether a pod can be surged."""
+    """Those that decide whether a pod can be surged, or which volumes may stay attached."""
     rolling = (pod for pod in _undecided(snapshot) if (w := snapshot.workloads.get(str(pod.workload))) and w.max_surge)
-    return {(pod.namespace, claim) for pod in rolling for claim in pod.claims}
+    return {(pod.namespace, claim) for pod in (snapshot.pods if volumes(snapshot) else rolling) for claim in pod.claims}
 
 
-def peers(snapshot: Snapshot, pods_elsewhere: bool) -> bool:
+def volumes(snapshot: Snapshot) -> bool:
+    return not snapshot.must_go and bool(snapshot.node.volumes_attached or snapshot.record.had_volumes)
+
+
+def peers(snapshot: Snapshot) -> bool:
     """Other drains bear on balancers and an operator's replicas. With time to spare, also on budgets and maxSurge."""
-    starting = any(pod.is_replica and pod.starting for pod in _undecided(snapshot))
-    turns = (pods_elsewhere or starting or snapshot.budgets) and not causes.near(snapshot.deadlines.hard, snapshot.now)
+    turns = not snapshot.hurried and (snapshot.budgets or any(pod.is_replica for pod in _undecided(snapshot)))
     balanced = snapshot.balancers or any(load_balancers.local_services(snapshot))
     return bool(turns or balanced) or any(map(snapshot.is_operated, _undecided(snapshot)))
 
@@ -54,7 +46,7 @@ def pods_elsewhere(snapshot: Snapshot) -> set[tuple[str, str, str]]:
             needed.add((pod.namespace, key, workload.selector.get(key, "")))
     # Past the timeout, a budget's other pods tell whether the drain still moves, and if not, why.
     sharing = snapshot.budgets and (snapshot.overdue or budgets.short_of_time(snapshot))
-    shared = (snapshot.budgets.get(pod.uid, ()) for pod in pods) if sharing else ()
+    shared = (snapshot.budgets_of(pod) for pod in pods) if sharing else ()
     return needed | {budget.label for covering in shared for budget in covering}
 
 

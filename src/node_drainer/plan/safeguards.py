@@ -27,15 +27,9 @@ def needs_fresh_read(snapshot: Snapshot, step: Step) -> bool:
     deletes = not old.forced_at and (new.forced_at or any(r.delete and r.pod.uid not in tried for r in step.removals))
     refilled = old.emptied_at and not new.emptied_at  # A worker whose watch lags would undo another's progress.
     unranked = snapshot.node.unschedulable and not snapshot.cordon_error and (old.rank or 1) > (snapshot.rank or 0)
-    return bool(
-        snapshot.gone
-        or step.answer
-        or step.outcome
-        or deletes
-        or refilled
-        or unranked
-        or set(new.skipped) - set(old.skipped)
-    )
+    # With no hook to answer, the watch's word will do. A sweep drains whatever lands on a node that AWS is to take.
+    ends = snapshot.gone or step.answer or (step.outcome and not snapshot.hurried)
+    return bool(ends or deletes or refilled or unranked or set(new.skipped) - set(old.skipped))
 
 
 def is_outdated(snapshot: Snapshot, step: Step, now: datetime) -> bool:

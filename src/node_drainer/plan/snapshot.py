@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 
 from node_drainer.model.cloud import Balancer, Group
 from node_drainer.model.cluster import Budget, Claim, Node, Pod, Service, Workload
 from node_drainer.model.errors import DrainerError
 from node_drainer.model.record import EMPTY, Record
 from node_drainer.model.removal import Attempt, Reply
+from node_drainer.plan import causes
 from node_drainer.plan.causes import clocks
-from node_drainer.plan.causes.deadlines import Deadlines
+from node_drainer.plan.causes.deadlines import Deadlines, latest_start
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.policy.drain_policy import Policy
 
@@ -44,7 +46,7 @@ class ControlPlane:
     """Why the gate cannot be judged, or passed, just now."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Snapshot:
     node: Node
     policy: Policy
@@ -94,10 +96,6 @@ class Snapshot:
         return [*self.policy.warnings, *(f"{what} cannot be read: {error}" for what, error in self.unread.items())]
 
     @property
-    def volume_of(self) -> dict[tuple[str, str], str | None]:
-        return {key: claim.volume if claim else None for key, claim in self.claims.items()}
-
-    @property
     def timed_out(self) -> bool:
         return self.deadlines.timeout is not None and self.now >= self.deadlines.timeout
 
@@ -106,21 +104,24 @@ class Snapshot:
         """Whether the drain is past its timeout, whatever its cause."""
         return self.deadlines.waits_end is not None and self.now >= self.deadlines.waits_end
 
-    @property
+    @cached_property
     def record(self) -> Record:
         return self.node.record or EMPTY
 
-    @property
+    @cached_property
     def must_go(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.behavior != "Skip"]
 
     @property
-    def awaits_reply(self) -> bool:
-        return any(attempt.reply is Reply.PENDING for attempt in self.attempts.values())
+    def hurried(self) -> bool:
+        """Whether a hard deadline is at most two minutes away."""
+        return causes.near(self.deadlines.hard, self.now)
 
-    @property
-    def budgets_known(self) -> bool:
-        return Read.BUDGETS not in self.unread
+    def budgets_of(self, pod: Pod) -> Sequence[Budget]:
+        return self.budgets.get(pod.uid, ())
+
+    def latest_start(self, pod: Pod) -> datetime | None:
+        return latest_start(self.deadlines, self.policy, pod)
 
     def is_operated(self, pod: Pod) -> bool:
         """Whether its controller is of a kind that we do not read, so that only its pods tell its size."""

@@ -2,7 +2,7 @@
 available pods that outlast it, or when the time by which it must leave has come.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
@@ -32,42 +32,39 @@ class Holds:
         self.snapshot, self._prospect = snapshot, prospects(snapshot)
         self._pods, self._held = defaultdict[str | None, list[Pod]](list), list[Pod]()
         for pod in (*snapshot.pods, *snapshot.elsewhere):
-            self._pods[pod.workload] += [pod] if pod.is_replica and not pod.finished else []
+            if pod.is_replica and not pod.finished:
+                self._pods[pod.workload].append(pod)
         self._needed_here = load_balancers.needed_here(snapshot)
-        self._counted = Counter(p.workload for pods in self._pods.values() for p in pods if not p.deletion_at)
         self._available = {pod.uid for pod in (*snapshot.pods, *snapshot.elsewhere) if _is_available(snapshot, pod)}
 
     def blocker(self, pod: Pod) -> Blocker | None:
         """Why the pod may not be removed yet."""
-        snapshot, now = self.snapshot, self.snapshot.now
+        snapshot, unread = self.snapshot, self.unread(pod)
         if not self.serves(pod) or snapshot.asked(pod):
             return None
-        unread = self.unread(pod)
-        until = must_leave(snapshot, pod, snapshot.node, snapshot.policy, snapshot.deadlines)
         spared = not unread and self.is_spared(pod, partial(self.outlasts, pod=pod))
-        if (until and now >= until) or (spared and pod.uid not in self._needed_here):
+        if spared and pod.uid not in self._needed_here:
+            return None
+        until = must_leave(snapshot, pod, snapshot.node, snapshot.policy, snapshot.deadlines)
+        if until and snapshot.now >= until:
             return None
         self._held.append(pod)
         end = f"; it must leave at {stamp(until)}" if until else ""
         if unread:
-            stays = snapshot.says("stays", "would stay")
-            message = f"pod {pod.key} {stays} until {unread} can be read: {snapshot.unread[unread]}{end}"
-            return Blocker(Reason.UNAVAILABLE, unread, message, until)
-        needed, workload = self.minimum(pod), self.workload(pod)
+            message = f"{snapshot.says('stays', 'would stay')} until {unread} can be read: {snapshot.unread[unread]}"
+            return Blocker(Reason.UNAVAILABLE, unread, f"pod {pod.key} {message}{end}", until)
+        needed = 1 if spared else self.minimum(pod)
         what = "is the last Ready pod of" if needed == 1 else f"is needed for the {needed} available pods of"
         reason = Reason.LAST_READY_POD if needed == 1 else Reason.MINIMUM_AVAILABILITY
         if spared:
-            what, reason = (
-                "is needed by a Local Service, whose balancer will reach too few others of",
-                Reason.LAST_READY_POD,
-            )
+            what = "is needed by a Local Service, whose balancer will reach too few others of"
         elif pod.starting:
             what = "is starting, and a node that AWS is about to take may need it for"
         elif pod.released:
             what, reason = "serves on until it is replaced in", Reason.SURGING
         refusal = last.detail if (last := snapshot.surges.get(pod.uid)) else ""
         troubles = (f"pod {other.key} {other.trouble}" for other in self.others(pod) if other.trouble)
-        why = workload.cannot_create or next(troubles, refusal and f"it cannot be surged: {refusal}")
+        why = self.workload(pod).cannot_create or next(troubles, refusal and f"it cannot be surged: {refusal}")
         message = f"pod {pod.key} {what} {pod.workload}{f', and {why[:500]}' if why else ''}{end}"
         return Blocker(reason, str(pod.workload), message, until, pod.key)
 
@@ -94,8 +91,9 @@ class Holds:
 
     def minimum(self, pod: Pod) -> int:
         snapshot, workload = self.snapshot, self.workload(pod)
-        surges, failed = not surge.why_not(snapshot, pod, workload), surge.has_failed(snapshot, pod)
-        return minimum(pod, workload, snapshot.budgets.get(pod.uid, ()), surges=surges, failed=failed)
+        surges = workload.replicas == 1 and not surge.why_not(snapshot, pod, workload)
+        failed = surges and surge.has_failed(snapshot, pod)
+        return minimum(pod, workload, snapshot.budgets_of(pod), surges=surges, failed=failed)
 
     def workload(self, pod: Pod) -> Workload:
         """An operator's kind has as many replicas as any drain counted before its first eviction."""
@@ -104,14 +102,14 @@ class Holds:
             return snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.released))
         recent = snapshot.now - seconds(snapshot.policy.spec.drain.timeout_seconds)
         records = (r for peer in snapshot.peers.values() if (r := peer.record) and (r.finished_at or recent) >= recent)
-        count = max([snapshot.record.replicas.get(key, self._counted[key]), *(r.replicas.get(key, 0) for r in records)])
+        count = max([snapshot.record.replicas.get(key, self._count(pod)), *(r.replicas.get(key, 0) for r in records)])
         return Workload(key, replicas=count, max_unavailable=count // 4)
 
     def record(self) -> Record:
         """The record, with the operators' replicas and the start of each hold that has a time limit."""
         snapshot, record = self.snapshot, self.snapshot.record
         operated = (v.pod for v in snapshot.must_go if snapshot.is_operated(v.pod) and not self.unread(v.pod))
-        replicas = {str(pod.workload): self._counted[pod.workload] for pod in operated if self.serves(pod)}
+        replicas = {str(pod.workload): self._count(pod) for pod in operated if self.serves(pod)}
         limited = snapshot.policy.spec.drain.keep_serving_seconds
         held = {pod.key: snapshot.now for pod in self._held if limited or snapshot.is_operated(pod)}
         return replace(record, replicas={**replicas, **record.replicas}, held_since={**held, **record.held_since})
@@ -123,14 +121,18 @@ class Holds:
         hosts = {str(other.node) for other in self.others(pod) if self._is_available(other)} if hopeful else set()
         return hosts - {self.snapshot.node.name}
 
-    def wakes(self, pod: Pod) -> datetime:
+    def wake_at(self) -> datetime:
         """No watch tells of a change to another node, or that minReadySeconds have passed."""
-        return self.snapshot.now + seconds(2 if self.hosts_needed(pod) or self.workload(pod).min_ready_seconds else 10)
+        slow = any(workload.min_ready_seconds for workload in self.snapshot.workloads.values())
+        return self.snapshot.now + seconds(2 if self._held and (self.snapshot.hosts or slow) else 10)
 
     def is_spared(self, pod: Pod, counts: Callable[[Pod], bool]) -> bool:
         needed, others = self.minimum(pod), self.others(pod)
         replaced = partial(surge.is_replaced, self.snapshot, pod, self.workload(pod), others, counts)
         return not needed or sum(map(counts, others)) >= needed or replaced()
+
+    def _count(self, pod: Pod) -> int:
+        return sum(not each.deletion_at for each in self._pods[pod.workload])
 
     def _is_available(self, pod: Pod) -> bool:
         return pod.uid in self._available

@@ -49,7 +49,7 @@ def with_label(snapshot: Snapshot, *, forced: bool) -> Node:
 
 def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
     record, labelled, balancers = snapshot.record, is_excluded(snapshot.node), snapshot.balancers or ()
-    hurried = forced or causes.near(snapshot.deadlines.hard, snapshot.now)
+    hurried = forced or snapshot.hurried
     leaving = {
         peer.record.instance_id for peer in snapshot.peers.values() if peer.record and not _stays(snapshot, peer)
     }
@@ -174,7 +174,7 @@ def label_may_change(node: Node, policy: Policy, now: datetime) -> bool:
 def are_read(snapshot: Snapshot) -> bool:
     """Whether we ask AWS. Once a Spot node is labelled, only a Local Service gains from knowing when it has left."""
     node, drain = snapshot.node, snapshot.policy.spec.drain
-    unheld = causes.near(snapshot.deadlines.hard, snapshot.now) and not snapshot.record.termination
+    unheld = snapshot.hurried and not snapshot.record.termination
     idle = unheld and is_excluded(node) and not any(local_services(snapshot))
     return bool(drain.exclude_from_load_balancers and drain.load_balancers.enabled and node.ready and not idle)
 

@@ -35,7 +35,7 @@ def requests(snapshot: Snapshot) -> PodRequests:
         pod, workload = verdict.pod, holds.workload(verdict.pod)
         if verdict.behavior != "Evict" or pod.asks_to_stay(snapshot.now):
             continue
-        if not is_in_the_way(pod, snapshot.budgets.get(pod.uid, ()), workload.replicas):
+        if not is_in_the_way(pod, snapshot.budgets_of(pod), workload.replicas):
             continue
         # The node stays in its load balancers, so they would still send to a Local Service's pod when we evicted it.
         local = any(service.local and service.selects(pod) for service in snapshot.services or ())
@@ -46,6 +46,6 @@ def requests(snapshot: Snapshot) -> PodRequests:
         elif not (local or surge.why_not(snapshot, pod, workload)):
             surges.start(pod, workload, holds.others(pod))
             found.waiting(pod, "its replacement")
-            found.wakes.append(holds.wakes(pod))
+    found.wakes.append(holds.wake_at())
     found.removals += surges.removals
     return found

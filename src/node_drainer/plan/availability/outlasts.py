@@ -94,7 +94,7 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     ends = [must_leave(snapshot, pod, node, policy, deadlines), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
-    budgets, last = snapshot.budgets.get(pod.uid, ()), snapshot.attempts.get(pod.uid)
+    budgets, last = snapshot.budgets_of(pod), snapshot.attempts.get(pod.uid)
     workload = snapshot.workloads.get(str(pod.workload))
     ordered = workload and (workload.replicas == 1 or any(budget.is_shared(workload) for budget in budgets))
     return Prospect(

@@ -8,7 +8,6 @@ from node_drainer.model.cluster import Node, Pod
 from node_drainer.model.record import ForcedBy, Shortfall
 from node_drainer.model.removal import Removal, Reply
 from node_drainer.plan.availability.holds import Holds
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.snapshot import Snapshot
 
 _MOST = 50
@@ -36,9 +35,9 @@ def _counts(snapshot: Snapshot, removals: Sequence[Removal]) -> Iterator[tuple[P
     }
     deleting = {r.pod.uid for r in removals if r.delete} | {uid for uid in sent if sent[uid] is Reply.PENDING}
     lost = [pod for pod in snapshot.pods if (pod.uid in sent if pod.deletion_at else pod.ready and pod.uid in deleting)]
-    unseen = Counter(budget.uid for pod in lost if pod.serving for budget in snapshot.budgets.get(pod.uid, ()))
+    unseen = Counter(budget.uid for pod in lost if pod.serving for budget in snapshot.budgets_of(pod))
     for pod in lost:
-        yield from ((pod, b.needed, b.healthy - unseen[b.uid]) for b in snapshot.budgets.get(pod.uid, ()))
+        yield from ((pod, b.needed, b.healthy - unseen[b.uid]) for b in snapshot.budgets_of(pod))
     accepted = (r.pod for r in removals if r.delete or not _is_refused(snapshot, r.pod))
     if going := {pod.uid: pod for pod in accepted if pod.serving and snapshot.node.ready and not snapshot.asked(pod)}:
         holds = Holds(snapshot)
@@ -53,13 +52,13 @@ def _counts(snapshot: Snapshot, removals: Sequence[Removal]) -> Iterator[tuple[P
 
 def _is_refused(snapshot: Snapshot, pod: Pod) -> bool:
     last = snapshot.attempts.get(pod.uid)
-    return bool(last and last.answer is Reply.REFUSED) or any(b.refuses(pod) for b in snapshot.budgets.get(pod.uid, ()))
+    return bool(last and last.answer is Reply.REFUSED) or any(b.refuses(pod) for b in snapshot.budgets_of(pod))
 
 
 def _why(snapshot: Snapshot, pod: Pod) -> str:
     if snapshot.record.forced_at and snapshot.record.forced_by:
         return snapshot.record.forced_by
-    if (latest := latest_start(snapshot.deadlines, snapshot.policy, pod)) and snapshot.now >= latest:
+    if (latest := snapshot.latest_start(pod)) and snapshot.now >= latest:
         return "deadline"
     limited = snapshot.policy.spec.drain.keep_serving_seconds is not None
     return "keepServingSeconds" if limited and not snapshot.overdue else ForcedBy.TIMEOUT

@@ -8,14 +8,13 @@ from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Pod, Workload
 from node_drainer.model.removal import Removal, Reply, Surge
-from node_drainer.plan import causes
 from node_drainer.plan.phase import in_progress
 from node_drainer.plan.snapshot import Snapshot
 
 
 def why_not(snapshot: Snapshot, pod: Pod, workload: Workload) -> str | None:
     """Why a second pod like this one cannot run beside it. None if it can."""
-    budgets, services = snapshot.budgets.get(pod.uid, ()), snapshot.services or ()
+    budgets, services = snapshot.budgets_of(pod), snapshot.services or ()
     shared = (snapshot.claims.get((pod.namespace, name)) for name in pod.claims if not name.startswith(pod.name))
     if pod.released:
         return None
@@ -84,7 +83,7 @@ class Surges:
             return False
         if not is_released(snapshot, pod):
             # One that was given back is tried again after the surge's timeout, or sooner if AWS will not wait for that.
-            hurried = causes.near(snapshot.deadlines.hard, snapshot.now)
+            hurried = snapshot.hurried
             again = _is_overdue(snapshot, pod) or (hurried and pod.surge and snapshot.now >= pod.surge.at + seconds(10))
             given_back = pod.surge and has_failed(snapshot, pod) and not again
             if given_back or not pod.ready or snapshot.asked(pod) or why_not(snapshot, pod, workload):

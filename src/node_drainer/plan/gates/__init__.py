@@ -12,7 +12,6 @@ from node_drainer.model.outcome import Blocker, Reason, capped
 from node_drainer.model.record import Kind, Stage
 from node_drainer.plan import causes
 from node_drainer.plan.availability import load_balancers
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.gates import quorum
 from node_drainer.plan.snapshot import Read, Snapshot
 from node_drainer.policy.deletion_hooks import DeletionHook, hook_name
@@ -57,8 +56,8 @@ def _delay(stage: Stage, snapshot: Snapshot) -> list[Blocker]:
 def _volumes(snapshot: Snapshot) -> list[Blocker]:
     staying = (verdict.pod for verdict in snapshot.verdicts if verdict.behavior == "Skip" and not verdict.pod.finished)
     claims = {(pod.namespace, claim) for pod in staying if not pod.deletion_at for claim in pod.claims}
-    if snapshot.attached and claims <= snapshot.volume_of.keys():
-        extra = sorted(set(snapshot.attached) - {snapshot.volume_of[claim] for claim in claims})
+    if snapshot.attached and claims <= snapshot.claims.keys():
+        extra = sorted(set(snapshot.attached) - {found.volume for key in claims if (found := snapshot.claims[key])})
         count, which = len(extra), f" ({', '.join(capped(extra, 3))})"
     else:  # While no VolumeAttachment or claim names them, volumes can only be counted.
         count, which = snapshot.node.volumes_attached - len(claims), ""
@@ -77,7 +76,7 @@ def awaits_replacement(snapshot: Snapshot) -> datetime | None:
     moving = [verdict.pod for verdict in snapshot.must_go if verdict.pod.controller != "DaemonSet"] if until else []
     if not (until and only_terminated and snapshot.node.ready and moving) or snapshot.node.control_plane:
         return None
-    until = min(filter(None, [until, *(latest_start(snapshot.deadlines, snapshot.policy, pod) for pod in moving)]))
+    until = min(filter(None, [until, *map(snapshot.latest_start, moving)]))
     return until if snapshot.now < until else None
 
 

@@ -18,7 +18,7 @@ def held(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:
     taken, found = Counter[str](), set()
     for pod in (pod for pod in pods if pod.serving and not snapshot.asked(pod)):
         last = snapshot.attempts.get(pod.uid)
-        for budget in snapshot.budgets.get(pod.uid, ()):
+        for budget in snapshot.budgets_of(pod):
             taken[budget.uid] += 1
             refused = last and last.reply is Reply.BUDGET and last.removal.budget_version == budget.version
             found |= {pod.uid} if refused or taken[budget.uid] > budget.allowed else set()
@@ -41,7 +41,7 @@ def reserved(snapshot: Snapshot) -> dict[str, Blocker]:
     for pod in sorted(pods, key=lambda pod: hurried[str(pod.node)], reverse=True):
         node, at = snapshot.peers[str(pod.node)], hurried[str(pod.node)]
         if verdict(pod, node, snapshot.policy.for_labels(node.labels).spec.drain, snapshot.now).behavior == "Evict":
-            for budget in snapshot.budgets.get(pod.uid, ()):
+            for budget in snapshot.budgets_of(pod):
                 message = f"budget {budget.key} is left to node {pod.node}, which AWS takes at {stamp(at)}"
                 found[budget.uid] = Blocker(Reason.BUDGET_RESERVED, budget.key, message, at)
     return found

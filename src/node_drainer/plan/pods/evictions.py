@@ -5,11 +5,9 @@ from dataclasses import replace
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Pod
 from node_drainer.model.outcome import Blocker, Reason
-from node_drainer.plan import causes
 from node_drainer.plan.availability import load_balancers
 from node_drainer.plan.availability.holds import Holds
 from node_drainer.plan.availability.surge import Surges, is_released
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.pods import budgets, timeout, waves, work
 from node_drainer.plan.pods.pod_requests import PodRequests
 from node_drainer.plan.snapshot import Snapshot
@@ -20,32 +18,22 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
     wave, next_wave_at = waves.current(snapshot)
     due, staying = {verdict.pod.uid for verdict in wave}, timeout.protected(wave)
     requests, holds, surges = PodRequests(snapshot, staying), Holds(snapshot), Surges(snapshot)
-    requests.wakes.append(next_wave_at)
     in_order = sorted(snapshot.must_go, key=lambda verdict: (verdict.order, verdict.pod.name))
-    no_room = budgets.held(
-        snapshot, (each.pod for each in in_order if each.pod.uid in due and each.behavior == "Evict")
-    )
-    reserved, hurried = budgets.reserved(snapshot), causes.near(snapshot.deadlines.hard, snapshot.now)
-    last_pods, freed = load_balancers.last_pods(snapshot, served=True), list[Pod]()
+    no_room = budgets.held(snapshot, (v.pod for v in in_order if v.pod.uid in due and v.behavior == "Evict"))
+    reserved, last_pods, freed = budgets.reserved(snapshot), load_balancers.last_pods(snapshot, served=True), False
 
     def surge(pod: Pod) -> bool:
         # Near a hard deadline, a pod that waited for every read would leave with no replacement begun.
-        return (hurried or not holds.unread(pod)) and surges.start(pod, holds.workload(pod), holds.others(pod))
-
-    def balancer_holds(pod: Pod, *, free: bool = True) -> Blocker | None:
-        if pod.uid not in last_pods or not holds.serves(pod) or snapshot.asked(pod):
-            return None
-        freed.extend([pod] if free else [])
-        latest = latest_start(snapshot.deadlines, snapshot.policy, pod)
-        return load_balancers.wait(snapshot, snapshot.record.freed_at, latest, pod)
+        return (snapshot.hurried or not holds.unread(pod)) and surges.start(pod, holds.workload(pod), holds.others(pod))
 
     for verdict in in_order:
-        pod, last = verdict.pod, snapshot.attempts.get(verdict.pod.uid)
-        action = timeout.action_for(snapshot, verdict) if timed_out else None
-        given_up = action == "Auto" and timeout.gives_up_on(snapshot, pod)
-        deletes = given_up and (not holds.serves(pod) or holds.can_be_deleted(pod))
+        pod, action = verdict.pod, timeout.action_for(snapshot, verdict) if timed_out else None
         own_reply = action == "Auto" and not pod.protected
-        gives_way = (reserved.get(budget.uid) for budget in snapshot.budgets.get(pod.uid, ()) if holds.serves(pod))
+        given_up = own_reply and timeout.gives_up_on(snapshot, pod)
+        deletes = given_up and (not holds.serves(pod) or holds.can_be_deleted(pod))
+        gives_way = (reserved.get(budget.uid) for budget in snapshot.budgets_of(pod) if holds.serves(pod))
+        last_here = pod.uid in last_pods and holds.serves(pod)
+        sent_to = last_here and load_balancers.wait(snapshot, snapshot.record.freed_at, snapshot.latest_start(pod), pod)
         if action == "Force":
             requests.force(pod)
         elif pod.deletion_at:
@@ -54,30 +42,32 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             why = f"{snapshot.says('stays', 'would stay')} because {verdict.why}"
             requests.blocked(verdict, Reason.PODS_KEPT, pod.key, why, lasts=not pod.completes)
         elif (blocker := work.blocker(snapshot, verdict)) or pod.uid not in due:
-            if hurried:  # A surge removes no pod, and its replacement needs all the time that there is.
+            if snapshot.hurried:  # A surge removes no pod, and its replacement needs all the time that there is.
                 surge(pod)
             requests.blockers.append(blocker) if blocker else requests.waiting(pod, f"wave {in_order[0].order}")
+        elif snapshot.asked(pod):
+            deleting = deletes or (action == "Auto" and snapshot.attempts[pod.uid].removal.delete)
+            requests.delete(pod) if deleting else requests.evict(verdict, own_reply=own_reply)
         elif blocker := holds.blocker(pod) or _just_landed(snapshot, pod):
             requests.blockers.append(replace(blocker, reason=Reason.SURGING) if surge(pod) else blocker)
-            requests.wakes.append(holds.wakes(pod))
-        elif blocker := None if snapshot.asked(pod) else next(filter(None, gives_way), None):
+        elif blocker := next(filter(None, gives_way), None):
             requests.blockers.append(blocker)
         elif (pod.uid in no_room or given_up or is_released(snapshot, pod)) and surge(pod):
             message = f"pod {pod.key} {snapshot.says('is being', 'would be')} surged"
             requests.blockers.append(Blocker(Reason.SURGING, str(pod.workload), message))
-            requests.wakes.append(holds.wakes(pod))
-        elif (deletes or pod.uid not in no_room) and (blocker := balancer_holds(pod)):
-            surge(pod)
-            requests.blockers.append(blocker)
-        elif deletes or (last and last.removal.delete and snapshot.asked(pod) and action == "Auto"):
-            requests.delete(pod)
-        elif not own_reply and pod.uid in no_room and balancer_holds(pod, free=False):
-            requests.withhold(verdict)  # Its budget could open while an eviction is on its way.
+        elif pod.uid in no_room and not deletes:
+            # Its budget could open while an eviction is on its way, and that must not come before the balancer's turn.
+            requests.evict(verdict, own_reply=own_reply, withheld=bool(sent_to) and not own_reply)
         else:
-            requests.evict(verdict, own_reply=own_reply)
-            requests.wakes.append(holds.wakes(pod) if given_up else None)
+            freed |= last_here
+            if sent_to:
+                surge(pod)
+                requests.blockers.append(sent_to)
+            else:
+                requests.delete(pod) if deletes else requests.evict(verdict, own_reply=own_reply)
     requests.removals += surges.removals
-    record = replace(holds.record(), freed_at=load_balancers.freed_at(snapshot, free=bool(freed)))
+    requests.wakes += [next_wave_at, holds.wake_at()]
+    record = replace(holds.record(), freed_at=load_balancers.freed_at(snapshot, free=freed))
     requests.node, requests.blockers = snapshot.node.with_record(record), list(dict.fromkeys(requests.blockers))
     return requests
 

@@ -9,7 +9,6 @@ from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Budget, Pod, Workload
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Attempt, Removal, Reply
-from node_drainer.plan import causes
 from node_drainer.plan.availability import surge
 from node_drainer.plan.causes.deadlines import MARGIN
 from node_drainer.plan.pods import timeout
@@ -62,22 +61,29 @@ class PodRequests:
         self.wakes.append(until)
         return self.blockers.append(Blocker(Reason.FINALIZER_PRESENT, pod.key, f"pod {pod.key} {held}"))
 
-    def evict(self, verdict: Verdict, *, own_reply: bool) -> None:
-        last = self.offer_eviction(verdict.pod, own_reply=own_reply)
-        if last and (why := self._why_held(verdict.pod, last)):
-            self.blocked(verdict, *why, lasts=self._stays_shut(verdict.pod))
+    def evict(self, verdict: Verdict, *, own_reply: bool, withheld: bool = False) -> None:
+        """If the eviction is `withheld`, this only tells of the refusal that the pod's budget would give."""
+        pod, snapshot, budget = verdict.pod, self._snapshot, self._only_budget(verdict.pod)
+        expected = Attempt(Removal(pod), Reply.BUDGET if budget else Reply.REFUSED, self._now) if withheld else None
+        last = expected or self._offer_eviction(pod, own_reply=own_reply)
+        answer, words = (last.answer, last.detail[:600]) if last else (None, "")
+        held, keys = snapshot.says("is", "would be"), " and ".join(sorted(b.key for b in snapshot.budgets_of(pod)))
+        if answer is Reply.BUDGET:
+            key = budget.key if budget else f"{pod.namespace}/{words}"
+            advice = f" ({budget.healthy} ready, {budget.needed} needed); {self._advice(pod, budget)}" if budget else ""
+            why = Reason.BUDGET_EXHAUSTED, key, f"{held} held by budget {key}{advice}"
+        elif answer is Reply.REFUSED and len(snapshot.budgets_of(pod)) > 1:
+            advice = "so Kubernetes will not evict it; keep only one"
+            why = Reason.BUDGETS_OVERLAP, keys, f"is under budgets {keys}, {advice}"
+        elif answer is Reply.REFUSED:
+            why = Reason.EVICTION_REFUSED, pod.key, f"may not be evicted: {words}"
+        elif last and self._keeps_failing(last):
+            why = Reason.EVICTION_FAILED, pod.key, f"cannot be evicted: {words}; we keep trying"
         else:
-            self.leaving(
-                verdict.pod, f"is being evicted ({last.detail})" if last and last.detail else "is being evicted"
-            )
+            return self.leaving(pod, f"is being evicted ({words})" if words else "is being evicted")
+        return self.blocked(verdict, *why, lasts=self._stays_shut(pod))
 
-    def withhold(self, verdict: Verdict) -> None:
-        """Tells of the refusal that the pod's budget would give, without asking for it."""
-        reply = Reply.BUDGET if self._only_budget(verdict.pod) else Reply.REFUSED
-        if why := self._why_held(verdict.pod, Attempt(Removal(verdict.pod), reply, self._now)):
-            self.blocked(verdict, *why, lasts=self._stays_shut(verdict.pod))
-
-    def offer_eviction(self, pod: Pod, *, own_reply: bool) -> Attempt | None:
+    def _offer_eviction(self, pod: Pod, *, own_reply: bool) -> Attempt | None:
         """Sends one if it is the pod's turn. Returns the last attempt that stands for the pod.
 
         A budget treats all Ready pods alike, so one refusal stands for them all. A pod that is to be deleted needs its
@@ -144,7 +150,7 @@ class PodRequests:
         if eviction.reply is not Reply.PENDING or eviction.refused:
             return self._now
         since = max(eviction.sent_at, self._snapshot.record.forced_at or eviction.sent_at)
-        return since + (_SHORT_WAIT if causes.near(self._snapshot.deadlines.hard, self._now) else seconds(60))
+        return since + (_SHORT_WAIT if self._snapshot.hurried else seconds(60))
 
     def _may_retry(self, last: Attempt) -> bool:
         self.wakes.append(None if last.reply is Reply.PENDING else last.retry_at)
@@ -152,28 +158,6 @@ class PodRequests:
 
     def _keeps_failing(self, last: Attempt) -> bool:
         return last.failing_since is not None and self._now >= last.failing_since + _LASTING
-
-    def _why_held(self, pod: Pod, last: Attempt) -> tuple[Reason, str, str] | None:
-        """The blocker's reason and subject, and its words about the pod."""
-        budgets, words = self._snapshot.budgets.get(pod.uid, ()), last.detail[:600]
-        held = f"{self._snapshot.says('is', 'would be')} held by budget"
-        if last.answer is Reply.BUDGET and (budget := self._only_budget(pod)):
-            why = f"({budget.healthy} ready, {budget.needed} needed); {self._advice(pod, budget)}"
-            return Reason.BUDGET_EXHAUSTED, budget.key, f"{held} {budget.key} {why}"
-        if last.answer is Reply.BUDGET:
-            return Reason.BUDGET_EXHAUSTED, f"{pod.namespace}/{words}", f"{held} {pod.namespace}/{words}"
-        if last.answer is Reply.REFUSED and len(budgets) > 1:
-            keys = " and ".join(sorted(budget.key for budget in budgets))
-            return (
-                Reason.BUDGETS_OVERLAP,
-                keys,
-                f"is under budgets {keys}, so Kubernetes will not evict it; keep only one",
-            )
-        if last.answer is Reply.REFUSED:
-            return Reason.EVICTION_REFUSED, pod.key, f"may not be evicted: {words}"
-        if self._keeps_failing(last):
-            return Reason.EVICTION_FAILED, pod.key, f"cannot be evicted: {words}; we keep trying"
-        return None
 
     def _stays_shut(self, pod: Pod) -> bool:
         """Whether its budget would refuse even with every pod Ready, and no surge will make room in it."""
@@ -197,7 +181,7 @@ class PodRequests:
         return "relax the budget, which spares no pod" if budget.spares_none else "add a replica or relax the budget"
 
     def _only_budget(self, pod: Pod) -> Budget | None:
-        budgets = self._snapshot.budgets.get(pod.uid, ())
+        budgets = self._snapshot.budgets_of(pod)
         return budgets[0] if len(budgets) == 1 else None
 
     def _grace(self, pod: Pod) -> int | None:

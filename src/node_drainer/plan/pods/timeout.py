@@ -9,7 +9,7 @@ from node_drainer.model.removal import Reply
 from node_drainer.plan import causes
 from node_drainer.plan.pods import waves
 from node_drainer.plan.pods.verdicts import Verdict
-from node_drainer.plan.snapshot import Snapshot
+from node_drainer.plan.snapshot import Read, Snapshot
 
 STAYS = "; it stays until someone steps in"
 
@@ -80,7 +80,7 @@ def wait_ends(snapshot: Snapshot, pod: Pod, staying: Sequence[Verdict]) -> bool:
 
 def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether a replaceable pod is refused in a way that waiting will not mend. A budget that can open is kept."""
-    last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets.get(pod.uid, ())
+    last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
     # A released pod's budget opens a moment after its replacement is Ready, so an earlier refusal says nothing.
     never_opens = not pod.ready or (not pod.released and any(budget.needed >= budget.expected for budget in budgets))
     return not pod.protected and last is not None and last.refused and (last.answer is Reply.REFUSED or never_opens)
@@ -106,6 +106,6 @@ def consequence(snapshot: Snapshot, verdict: Verdict, staying: Sequence[Verdict]
 
 def _stays(snapshot: Snapshot, verdict: Verdict) -> bool:
     """Whether its eviction was refused, would be, or is not going to be asked for."""
-    last, budgets = snapshot.attempts.get(verdict.pod.uid), snapshot.budgets.get(verdict.pod.uid, ())
-    shut = len(budgets) > 1 or any(budget.allowed <= 0 for budget in budgets) or not snapshot.budgets_known
+    last, budgets = snapshot.attempts.get(verdict.pod.uid), snapshot.budgets_of(verdict.pod)
+    shut = len(budgets) > 1 or any(budget.allowed <= 0 for budget in budgets) or Read.BUDGETS in snapshot.unread
     return bool(last and last.refused) or shut or (verdict.behavior, verdict.on_timeout) == ("Wait", "Hold")

@@ -31,7 +31,7 @@ def test_no_order_takes_a_workload_below_its_minimum_or_keeps_a_drain_from_finis
     [
         (TWO, "plan.safeguards.needs_fresh_read", lambda *_: False),
         (TWO, "plan.availability.outlasts._THEIRS_UNRANKED", 2.0**63),
-        (CALLED_OFF, "plan.causes.records._is_evicting", lambda *_: False),
+        (CALLED_OFF, "plan.causes.records.is_evicting", lambda *_: False),
         (UNREADY, "model.removal.Removal.if_unchanged", False),
     ],
     ids=[

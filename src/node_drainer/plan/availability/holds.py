@@ -102,17 +102,18 @@ class Holds:
             return snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.released))
         recent = snapshot.now - seconds(snapshot.policy.spec.drain.timeout_seconds)
         records = (r for peer in snapshot.peers.values() if (r := peer.record) and (r.finished_at or recent) >= recent)
-        count = max([snapshot.record.replicas.get(key, self._count(pod)), *(r.replicas.get(key, 0) for r in records)])
+        live = sum(not each.deletion_at for each in self._pods[key])
+        count = max([snapshot.record.replicas.get(key, live), *(r.replicas.get(key, 0) for r in records)])
         return Workload(key, replicas=count, max_unavailable=count // 4)
 
     def record(self) -> Record:
         """The record, with the operators' replicas and the start of each hold that has a time limit."""
         snapshot, record = self.snapshot, self.snapshot.record
         operated = (v.pod for v in snapshot.must_go if snapshot.is_operated(v.pod) and not self.unread(v.pod))
-        replicas = {str(pod.workload): self._count(pod) for pod in operated if self.serves(pod)}
+        replicas = {str(pod.workload): self.workload(pod).replicas for pod in operated if self.serves(pod)}
         limited = snapshot.policy.spec.drain.keep_serving_seconds
         held = {pod.key: snapshot.now for pod in self._held if limited or snapshot.is_operated(pod)}
-        return replace(record, replicas={**replicas, **record.replicas}, held_since={**held, **record.held_since})
+        return replace(record, replicas={**record.replicas, **replicas}, held_since={**held, **record.held_since})
 
     def hosts_needed(self, pod: Pod) -> set[str]:
         """The other nodes to read before the pod can go. There are none while too few pods are available anyway."""
@@ -130,9 +131,6 @@ class Holds:
         needed, others = self.minimum(pod), self.others(pod)
         replaced = partial(surge.is_replaced, self.snapshot, pod, self.workload(pod), others, counts)
         return not needed or sum(map(counts, others)) >= needed or replaced()
-
-    def _count(self, pod: Pod) -> int:
-        return sum(not each.deletion_at for each in self._pods[pod.workload])
 
     def _is_available(self, pod: Pod) -> bool:
         return pod.uid in self._available

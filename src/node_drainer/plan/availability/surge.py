@@ -63,7 +63,7 @@ class Surges:
     """The patches of one pass."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._planned = snapshot, Counter[tuple[str | None, Surge]]()
+        self._snapshot, self._planned = snapshot, Counter[str | None]()
         self.removals: list[Removal] = []
 
     def start(self, pod: Pod, workload: Workload, others: Sequence[Pod]) -> bool:
@@ -73,12 +73,10 @@ class Surges:
             # A ReplicaSet that cannot make pods backs off for minutes, and only the exit of a pod of its own wakes it.
             # In a rollout it may want fewer pods than its Deployment lacks, and would delete one that it got back.
             owner = snapshot.workloads.get(f"ReplicaSet {pod.namespace}/{pod.controller_name}")
-            owned = sum(other.controller_name == pod.controller_name for other in _owned(snapshot, others))
-            if (
-                owner
-                and workload.cannot_create
-                and owned + self._planned[pod.workload, Surge.GIVE_BACK] < owner.replicas
-            ):
+            # Pods go back in the order of their names, so that two nodes do not fill the same place.
+            live = (each for each in others if each.controller_name == pod.controller_name and not each.deletion_at)
+            ahead = sum(each.name < pod.name or not is_released(snapshot, each) for each in live)
+            if owner and workload.cannot_create and ahead < owner.replicas:
                 self._send(pod, Surge.GIVE_BACK)
             return False
         if not is_released(snapshot, pod):
@@ -88,7 +86,7 @@ class Surges:
             given_back = pod.surge and has_failed(snapshot, pod) and not again
             if given_back or not pod.ready or snapshot.asked(pod) or why_not(snapshot, pod, workload):
                 return False
-            ahead = sum(map(self._is_ahead, others)) + self._planned[pod.workload, Surge.RELEASE]
+            ahead = sum(map(self._is_ahead, others)) + self._planned[pod.workload]
             if ahead >= workload.max_surge and not hurried:
                 return False
         self._send(pod, Surge.RELEASE)
@@ -96,7 +94,7 @@ class Surges:
 
     def _send(self, pod: Pod, surge: Surge) -> None:
         last = self._snapshot.surges.get(pod.uid)
-        self._planned[pod.workload, surge] += surge is Surge.GIVE_BACK or not is_released(self._snapshot, pod)
+        self._planned[pod.workload] += not is_released(self._snapshot, pod)
         if not last or (
             last.reply is not Reply.PENDING and (last.removal.surge is not surge or self._snapshot.now >= last.retry_at)
         ):

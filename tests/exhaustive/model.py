@@ -162,7 +162,7 @@ class Model:
         others = {str(i): self._node(i, text) for i, text in (*enumerate(nodes), (SPARE, None)) if i != index}
         pending = {False: {}, True: {}}
         for name, release, _ in (request for request in sent if request[0] in real):
-            removal = Removal(real[name], surge=Surge.RELEASE if release else None)
+            removal = Removal(real[name], surge=Surge.START if release else None)
             pending[release][real[name].uid] = Attempt(removal, Reply.PENDING, NOW)
         workload = cluster.Workload(
             "web", len(case.placed), max_unavailable=case.max_unavailable, max_surge=case.max_surge

@@ -5,9 +5,10 @@ from typing import Any
 
 from node_drainer.model import names
 from node_drainer.model.cluster import Pod, Workload
+from node_drainer.model.index import grouped
 from node_drainer.model.selector import Requirement, Selector
 from node_drainer.plan.availability.minimum import minimum
-from node_drainer.plan.inventory import Inventory, grouped
+from node_drainer.plan.inventory import Inventory
 
 # A budget with maxUnavailable stays shut while it selects a Job's pod, and a chart's Jobs often share its labels.
 _NO_JOB = Requirement(key="batch.kubernetes.io/job-name", operator="DoesNotExist")

@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from node_drainer.model.clock import Clock, stamp
-from node_drainer.plan.inventory import grouped
+from node_drainer.model.index import grouped
 
 Json = dict[str, Any]
 # Each of these words has its colour wherever it fills a cell.

@@ -13,13 +13,14 @@ from node_drainer.doctor.installation import some
 from node_drainer.kube import inventory
 from node_drainer.model.clock import Clock
 from node_drainer.model.errors import BadInput, NotFound
+from node_drainer.model.index import grouped
 from node_drainer.model.record import Kind
 from node_drainer.plan.causes import left_to
 from node_drainer.plan.gates import quorum
 from node_drainer.plan.impact import Effect, impacts
-from node_drainer.plan.inventory import NO_AWS, Inventory, grouped
+from node_drainer.plan.inventory import Inventory
 from node_drainer.plan.preview import preview
-from node_drainer.plan.snapshot import Snapshot
+from node_drainer.plan.snapshot import NO_AWS, Snapshot
 from node_drainer.policy.drain_policy import Action
 
 _UNJUDGED = 'quorum is not judged: etcd cluster "{}" has no known size; run doctor, or set controlPlane.members'

@@ -31,7 +31,7 @@ def nodes(install: Installation) -> Iterator[Finding]:
 def pods(install: Installation) -> Iterator[Finding]:
     for pod in (pod for pod in surge.marked(install.kube.api) if not pod.deletion_at):
         yield fail(
-            f"pod {pod.key} would keep the marks of a surge" + (", and have no ReplicaSet" if pod.released else ""),
+            f"pod {pod.key} would keep the marks of a surge" + (", and have no ReplicaSet" if pod.surged else ""),
             "while the function still runs, let its drain end and wait for two sweeps; or, once another pod serves: "
             f"kubectl delete pod --namespace {pod.namespace} {pod.name}",
         )

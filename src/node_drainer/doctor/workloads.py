@@ -59,7 +59,7 @@ def budgets(install: Installation) -> Iterator[Finding]:
             yield fail(message, f"give it a whole number as minAvailable: {edit}")
     crowded = [namespace for namespace, count in Counter(budget.namespace for budget in found).items() if count > 1]
     overlaps = {
-        tuple(budget.key for budget in found if budget.covers(pod)): pod.key
+        tuple(budget.key for budget in found if budget.selects(pod)): pod.key
         for namespace in crowded
         for pod in map(decode.pod, install.kube.api.items(f"/api/v1/namespaces/{namespace}/pods"))
         if not pod.finished

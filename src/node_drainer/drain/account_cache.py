@@ -1,11 +1,11 @@
 """What a worker asks Auto Scaling for its gates. The account's rate limit is shared, so it asks late and seldom."""
 
-import random
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
 from node_drainer.drain.context import Context
+from node_drainer.model import backoff
 from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Group, Instance
 from node_drainer.model.cluster import Node
@@ -63,7 +63,7 @@ class AccountCache:
 
     def _later(self, now: datetime) -> datetime:
         """The longer that a wait has lasted, the less a few more seconds matter."""
-        return now + max(seconds(3), (now - self._ctx.started_at) / 2) * random.uniform(1, 2)
+        return now + seconds(backoff.jittered(max(6, (now - self._ctx.started_at).total_seconds())))
 
     def _read_group(self) -> None:
         if not self._group_name and (member := self._ctx.aws.member(self._id)):

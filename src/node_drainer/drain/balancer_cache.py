@@ -4,7 +4,6 @@ All workers share one rate limit of ten calls a second, with the load balancer c
 common but their Nodes, so they take turns by rank, and pass on what they have found in their records.
 """
 
-import random
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -12,6 +11,7 @@ from threading import Thread
 
 from node_drainer.aws import load_balancers
 from node_drainer.drain.context import Context
+from node_drainer.model import backoff
 from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Balancer, FoundBalancers
 from node_drainer.model.cluster import Node
@@ -83,7 +83,7 @@ class BalancerCache:
             any(self._call() for _ in range(most))
             self._error = None
         except DrainerError as error:
-            self._error, self.ask_at = error, self._ctx.clock.now() + seconds(random.uniform(1, 3) * _PAUSE)
+            self._error, self.ask_at = error, self._ctx.clock.now() + seconds(backoff.jittered(3 * _PAUSE))
             if isinstance(error, NotFound):  # One was deleted between the list and the reading of its tags.
                 self._batches = []
         finally:

@@ -14,15 +14,16 @@ from node_drainer.kube import decode, sources
 from node_drainer.kube.cluster import Kube
 from node_drainer.kube.watch import Changed, Listed, Source, listed
 from node_drainer.model.clock import seconds
-from node_drainer.model.cluster import Budget, Claim, Node, Pod
+from node_drainer.model.cluster import Claim, Node, Pod
 from node_drainer.model.errors import DrainerError
+from node_drainer.model.index import by_pod
 from node_drainer.model.removal import Attempt, Reply
 from node_drainer.plan import gates, needs, node_changes
 from node_drainer.plan.availability import load_balancers
 from node_drainer.plan.causes.deadlines import deadlines_of
 from node_drainer.plan.gates import quorum
 from node_drainer.plan.pods.verdicts import verdict
-from node_drainer.plan.snapshot import ControlPlane, Read, Snapshot
+from node_drainer.plan.snapshot import NO_AWS, ControlPlane, Read, Snapshot
 from node_drainer.policy.drain_policy import Policy
 from node_drainer.telemetry import log
 
@@ -32,7 +33,6 @@ V = TypeVar("V")
 _POLL = seconds(2)
 # What a slow API server may cost one pass, in the reads that may fail.
 _READING = seconds(30)
-NO_AWS = "plan does not ask AWS"
 
 
 class NodeCache:
@@ -61,7 +61,6 @@ class NodeCache:
         self._rank: int | None = None
         self._plane: ControlPlane | None = None
         self._asked: dict[Read, set[tuple[str, str, str]]] = {}
-        self._covering: dict[tuple[str, str], list[str]] = {}
         self._hosts: dict[str, tuple[Node | None, datetime]] = {}
         self._namespaces: dict[str, dict[str, str]] = {}
         self._claims: dict[tuple[str, str], Claim | None] = {}
@@ -91,7 +90,7 @@ class NodeCache:
             verdicts=[verdict(pod, self.node, drain, now) for pod in pods],
             deadlines=deadlines_of(self.node, self.policy, now),
             gone=self.gone,
-            budgets=self._budgets_by_pod([*pods, *(pod for pod in others if pod.node in out)]),
+            budgets=by_pod(informer.of_kind(decode.budget), [*pods, *(pod for pod in others if pod.node in out)]),
             attempts=self.attempts,
             surges=self.surges,
             control_plane=self._plane,
@@ -116,7 +115,7 @@ class NodeCache:
         """Reads everything afresh but the Node."""
         informer = Informer(self._kube.api)
         informer.load([self._own_pods])
-        self._informer, self._asked, self._covering, self._hosts = informer, {}, {}, {}
+        self._informer, self._asked, self._hosts = informer, {}, {}
         self._rank = self.stored.version if self.stored.unschedulable else None
         self.poll(now)
 
@@ -167,12 +166,8 @@ class NodeCache:
         if event.source == self._own_node:
             found = event.items if isinstance(event, Listed) else () if event.deleted else (event.item,)
             self.observe(found[0] if found else None)
-            return
-        if event.source.decode is decode.budget:
-            known = {budget.uid: budget.selector for budget in self._informer.of(event.source)}
-            if isinstance(event, Listed) or event.deleted or known.get(event.item.uid) != event.item.selector:
-                self._covering = {}
-        self._informer.apply(event)
+        else:
+            self._informer.apply(event)
 
     def note(self, attempt: Attempt) -> None:
         removal = attempt.removal
@@ -250,7 +245,6 @@ class NodeCache:
 
         new = {what: labels - self._asked.setdefault(what, set()) for what, labels in wanted.items()}
         side_by_side(load, (what for what in new if new[what] and what not in self._unread))
-        self._covering = {} if new.get(Read.BUDGETS) else self._covering
 
     def _get(self, what: Read, known: dict[K, V], wanted: set[K], read: Callable[[K], V]) -> None:
         """Adds to `known` what it lacks of `wanted`, with one request for each."""
@@ -271,14 +265,6 @@ class NodeCache:
                 log.warning(f"cannot read {what}", node=self.node.name, error=str(error))
             self._logged.add(what)
             self._unread[what], self.poll_at = error, self._now() + _POLL
-
-    def _budgets_by_pod(self, pods: list[Pod]) -> dict[str, list[Budget]]:
-        budgets, found = {budget.uid: budget for budget in self._informer.of_kind(decode.budget)}, {}
-        for pod in pods if budgets else ():
-            if (key := (pod.uid, str(pod.labels))) not in self._covering:
-                self._covering[key] = [uid for uid, budget in budgets.items() if budget.covers(pod)]
-            found[pod.uid] = [budgets[uid] for uid in self._covering[key]]
-        return {uid: covering for uid, covering in found.items() if covering}
 
     def _control_plane(self) -> ControlPlane:
         groups, groups_error = [], None if self.account else NO_AWS

@@ -21,6 +21,7 @@ from node_drainer.model.cluster import (
     Toleration,
     VolumeAttachment,
     Workload,
+    workload_key,
 )
 from node_drainer.model.outcome import Reason
 from node_drainer.model.selector import Selector
@@ -174,10 +175,6 @@ def _owner(owner: Json, labels: Json) -> tuple[str | None, str]:
     kind, name = owner.get("kind"), owner.get("name", "")
     suffix = f"-{labels.get(names.TEMPLATE_HASH) or labels.get(names.SURGED)}"
     return ("Deployment", name.removesuffix(suffix)) if kind == "ReplicaSet" and name.endswith(suffix) else (kind, name)
-
-
-def workload_key(kind: str, namespace: str, name: str) -> str:
-    return f"{kind} {namespace}/{name}"
 
 
 def workload(kind: str, raw: Json) -> Workload:

@@ -8,6 +8,7 @@ from datetime import datetime
 from node_drainer.kube import decode, sources
 from node_drainer.kube.api import Json
 from node_drainer.kube.cluster import Kube
+from node_drainer.model.cluster import workload_key
 from node_drainer.model.errors import DrainerError, NotFound
 from node_drainer.plan.inventory import Inventory
 
@@ -51,7 +52,7 @@ def min_replicas(kube: Kube, namespace: str) -> dict[str, int]:
     found = {}
     for raw in _items(kube, namespace, "horizontalpodautoscalers", "/apis/autoscaling/v2"):
         spec, target = raw["spec"], raw["spec"]["scaleTargetRef"]
-        found[decode.workload_key(target["kind"], raw["metadata"]["namespace"], target["name"])] = spec["minReplicas"]
+        found[workload_key(target["kind"], raw["metadata"]["namespace"], target["name"])] = spec["minReplicas"]
     return found
 
 

@@ -13,7 +13,7 @@ def remove(api: Api, removal: Removal, now: datetime) -> tuple[Reply, str]:
     """The reply, with the budget's name or the server's words. Raises if nobody decided anything."""
     pod = removal.pod
     if removal.surge:
-        response = surge.release(api, pod, now) if removal.surge is Surge.RELEASE else surge.give_back(api, pod)
+        response = surge.start(api, pod, now) if removal.surge is Surge.START else surge.give_back(api, pod)
         lacks_right = response.status == 403 and "cannot patch resource" in response.message
         return (Reply.DENIED, response.message) if lacks_right else _meaning(response)
     path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

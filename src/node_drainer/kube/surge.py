@@ -1,4 +1,4 @@
-"""Releasing a pod from its ReplicaSet, and giving it back. Each patch is conditional on the pod's UID."""
+"""Taking a pod from its ReplicaSet, and giving it back. Each patch is conditional on the pod's UID."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 ANNOTATIONS = {**_FOR_ARGO_CD, _DELETION_COST: "-2147483647"}
 
 
-def release(api: Api, pod: Pod, now: datetime) -> Response:
+def start(api: Api, pod: Pod, now: datetime) -> Response:
     """The marks go on in the same write, so that the pod is always found again."""
     earlier = pod.surge.was if pod.surge else {key: pod.annotations.get(key) for key in ANNOTATIONS}
     mark = json.dumps({"uid": pod.uid, "replicaSet": pod.controller_name, "at": stamp(now), "was": earlier})

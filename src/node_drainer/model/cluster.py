@@ -154,7 +154,7 @@ def _put(entries: Mapping[str, str], key: str, value: str | None) -> dict[str, s
 
 @dataclass(frozen=True, slots=True)
 class SurgeMark:
-    """Our note on a pod that we released from its ReplicaSet."""
+    """Our note on a pod that we took from its ReplicaSet."""
 
     at: datetime
     was: Mapping[str, str | None]
@@ -240,7 +240,7 @@ class Pod:
         return self.workload is not None and self.controller != "DaemonSet" and not self.completes
 
     @property
-    def released(self) -> bool:
+    def surged(self) -> bool:
         """Whether a surge has taken it from its ReplicaSet."""
         return self.surge is not None and names.TEMPLATE_HASH not in self.labels
 
@@ -250,6 +250,10 @@ class Pod:
         replaced = self.controller in ("ReplicaSet", "ReplicationController", "DaemonSet")
         unproved = self.surge is not None and not (self.surge.adopted or self.surge.genuine)
         return self.keeps_data or self.completes or unproved or not replaced
+
+
+def workload_key(kind: str, namespace: str, name: str | None) -> str:
+    return f"{kind} {namespace}/{name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -290,6 +294,10 @@ class Service:
     target_type: str = ""
     """`instance` or `ip`, for a LoadBalancer."""
     metrics_only: bool = False
+
+    @property
+    def label(self) -> tuple[str, str, str]:
+        return self.namespace, *min(self.selector.items(), default=("", ""))
 
     def selects(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and bool(self.selector) and self.selector.items() <= pod.labels.items()
@@ -336,7 +344,7 @@ class Budget:
         spared = not pod.ready and (self.evicts_unhealthy or self.healthy >= self.needed > 0)
         return self.allowed <= 0 and not (pod.pending or spared)
 
-    def covers(self, pod: Pod) -> bool:
+    def selects(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and self.selector is not None and self.selector.matches(pod.labels)
 
 

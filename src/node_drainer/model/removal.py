@@ -8,7 +8,7 @@ from node_drainer.model.cluster import Pod
 
 
 class Surge(Enum):
-    RELEASE = auto()
+    START = auto()
     GIVE_BACK = auto()
 
 

@@ -1,29 +1,17 @@
 """One reading of a whole cluster. It gives the snapshot that a worker on any of its nodes would build."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TypeVar
 
 from node_drainer.model.cluster import Budget, Claim, Node, Pod, Service, Workload
+from node_drainer.model.index import by_pod, grouped
 from node_drainer.plan.causes.deadlines import deadlines_of
 from node_drainer.plan.gates import quorum
 from node_drainer.plan.pods.verdicts import verdict
-from node_drainer.plan.snapshot import ControlPlane, Snapshot
+from node_drainer.plan.snapshot import NO_AWS, ControlPlane, Snapshot
 from node_drainer.policy.drain_policy import Policies, Policy
-
-K = TypeVar("K")
-V = TypeVar("V")
-NO_AWS = "plan does not ask AWS"
-
-
-def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
-    found = defaultdict[K, list[V]](list)
-    for key, value in pairs:
-        found[key].append(value)
-    return dict(found)
 
 
 @dataclass(frozen=True)
@@ -52,12 +40,11 @@ class Inventory:
 
     @cached_property
     def budgets_of(self) -> dict[str, list[Budget]]:
-        return self._by_pod(((budget.label, budget) for budget in self.budgets), Budget.covers)
+        return by_pod(self.budgets, self.pods)
 
     @cached_property
     def services_of(self) -> dict[str, list[Service]]:
-        labelled = (((s.namespace, *min(s.selector.items())), s) for s in self.services if s.selector)
-        return self._by_pod(labelled, Service.selects)
+        return by_pod(self.services, self.pods)
 
     def snapshot(self, name: str, pods: Sequence[Pod]) -> Snapshot:
         """Of a node with only these of its pods. It costs nothing for the pods elsewhere, which it leaves out."""
@@ -92,16 +79,3 @@ class Inventory:
         nodes = [node for node in self.nodes.values() if node.control_plane]
         pods = [pod for node in nodes for pod in self.on_node.get(node.name, ()) if pod.namespace == "kube-system"]
         return ControlPlane(nodes, pods, groups_error=NO_AWS)
-
-    def _by_pod(
-        self, labelled: Iterable[tuple[tuple[str, str, str], V]], selects: Callable[[V, Pod], bool]
-    ) -> dict[str, list[V]]:
-        """By the pod's UID. Each comes with a label that it requires, and is tried only on the pods that have it."""
-        index = grouped(labelled)
-        return grouped(
-            (pod.uid, each)
-            for pod in self.pods
-            for key, value in (("", ""), *pod.labels.items())
-            for each in index.get((pod.namespace, key, value), ())
-            if selects(each, pod)
-        )

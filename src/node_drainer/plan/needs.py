@@ -13,7 +13,7 @@ def workloads(snapshot: Snapshot) -> set[tuple[str, str, str]]:
     """The namespaces, kinds and names of the controllers. A Job matters only before a hard deadline."""
     kinds, pods = {"Deployment", "StatefulSet", "ReplicaSet", "Job" if snapshot.hurried else ""}, _undecided(snapshot)
     owners = {(pod.namespace, str(pod.workload_kind), pod.workload_name) for pod in pods if pod.workload_kind in kinds}
-    stuck = (p for p in pods if p.released and (w := snapshot.workloads.get(str(p.workload))) and w.cannot_create)
+    stuck = (p for p in pods if p.surged and (w := snapshot.workloads.get(str(p.workload))) and w.cannot_create)
     return owners | {(pod.namespace, "ReplicaSet", str(pod.controller_name)) for pod in stuck}
 
 
@@ -37,8 +37,9 @@ def peers(snapshot: Snapshot) -> bool:
 def pods_elsewhere(snapshot: Snapshot) -> set[tuple[str, str, str]]:
     """Their namespaces, each with a label that they have. An operator's pods need not share one."""
     holds, pods, local = Holds(snapshot), _undecided(snapshot), load_balancers.local_services(snapshot)
-    needed, no_room = {(each.namespace, *min(each.selector.items())) for each, _ in local}, budgets.held(snapshot, pods)
-    for pod in (pod for pod in pods if pod.is_replica and (pod.released or holds.serves(pod))):
+    needed = {service.label for service, _ in local}
+    no_room = budgets.without_room(snapshot, pods)
+    for pod in (pod for pod in pods if pod.is_replica and (pod.surged or holds.serves(pod))):
         workload, last = holds.workload(pod), snapshot.attempts.get(pod.uid)
         surges = pod.uid in no_room and not surge.why_not(snapshot, pod, workload)
         if surges or snapshot.is_operated(pod) or holds.minimum(pod) or (last and last.refused and snapshot.timed_out):

@@ -43,8 +43,8 @@ def is_outdated(snapshot: Snapshot, step: Step, now: datetime) -> bool:
 def may_wait_in_vain(snapshot: Snapshot, step: Step) -> bool:
     """Whether something holds a drain that a shutdown of the cluster would end."""
     passing = (Reason.PODS_LEAVING, Reason.PODS_WAITING, None if snapshot.balancers else Reason.LOAD_BALANCER_DRAINING)
-    held = any(blocker.reason not in passing for blocker in step.blockers) or Read.BALANCERS in snapshot.unread
-    return held and timeout.ends_at_shutdown(snapshot)
+    waits = any(blocker.reason not in passing for blocker in step.blockers) or Read.BALANCERS in snapshot.unread
+    return waits and timeout.ends_at_shutdown(snapshot)
 
 
 def contradicts_pause(snapshot: Snapshot, step: Step) -> bool:

@@ -17,6 +17,8 @@ from node_drainer.plan.causes.deadlines import Deadlines, latest_start
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.policy.drain_policy import Policy
 
+NO_AWS = "plan does not ask AWS"
+
 
 class Read(StrEnum):
     """The reads whose failure holds only what they concern."""
@@ -125,7 +127,7 @@ class Snapshot:
 
     def is_operated(self, pod: Pod) -> bool:
         """Whether its controller is of a kind that we do not read, so that only its pods tell its size."""
-        return pod.is_replica and not (pod.released or pod.workload in self.workloads or Read.WORKLOADS in self.unread)
+        return pod.is_replica and not (pod.surged or pod.workload in self.workloads or Read.WORKLOADS in self.unread)
 
     def asked(self, pod: Pod) -> bool:
         """Whether a removal has been sent that may well succeed."""

@@ -31,7 +31,7 @@ def _siblings(snapshot: Snapshot, pod: Pod) -> list[Pod]:
     """The pods of its workload and of its budgets."""
     budgets = snapshot.budgets.get(pod.uid, ())
     live = (other for other in (*snapshot.elsewhere, *snapshot.pods) if not (other.deletion_at or other.finished))
-    return [p for p in live if (p.workload and p.workload == pod.workload) or any(b.covers(p) for b in budgets)]
+    return [p for p in live if (p.workload and p.workload == pod.workload) or any(b.selects(p) for b in budgets)]
 
 
 def _given_up(blocker: Blocker, siblings: Sequence[Pod]) -> Blocker:

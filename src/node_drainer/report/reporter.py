@@ -81,7 +81,7 @@ class Reporter:
 
     def removed(self, removal: Removal) -> None:
         """Kubernetes itself marks an evicted pod. Of a surge or a delete, its owner hears only from us."""
-        if removal.surge is Surge.RELEASE:
+        if removal.surge is Surge.START:
             self.tell(removal.pod, "Surged", "the pod has left its ReplicaSet, and serves until it is replaced")
         elif removal.delete and not removal.pod.deletion_at:
             self.tell(removal.pod, "Deleted", "the pod was deleted, since it could not be evicted", warning=True)

@@ -6,10 +6,9 @@ from functools import cache
 from node_drainer.drain.context import Context
 from node_drainer.kube import surge
 from node_drainer.kube.api import failure
-from node_drainer.kube.decode import workload_key
 from node_drainer.kube.removal import remove
 from node_drainer.model.cloud import SPOT_WARNING
-from node_drainer.model.cluster import Pod, Workload
+from node_drainer.model.cluster import Pod, Workload, workload_key
 from node_drainer.model.errors import Refused
 from node_drainer.model.removal import Removal, Reply
 from node_drainer.plan.availability import on_cordon
@@ -30,9 +29,9 @@ def recover(ctx: Context, parts: Parts) -> None:
 def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, Workload]]) -> None:
     if pod.deletion_at or not pod.surge:
         return
-    key = workload_key("ReplicaSet", pod.namespace, str(pod.controller_name))
+    key = workload_key("ReplicaSet", pod.namespace, pod.controller_name)
     owner = workloads("ReplicaSet", pod.namespace).get(key)
-    if pod.released and pod.ready and not (owner and owner.ready < owner.replicas):
+    if pod.surged and pod.ready and not (owner and owner.ready < owner.replicas):
         deployment = workloads("Deployment", pod.namespace).get(str(pod.workload))
         if deployment and deployment.ready < minimum(pod, deployment, (), surges=True):
             return  # Its Deployment needs it, and a rollout has left its ReplicaSet with no use for it.
@@ -43,8 +42,8 @@ def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, W
             reply, detail = remove(ctx.kube.api, Removal(pod, delete=True), ctx.clock.now())
         if reply is Reply.REFUSED:
             raise Refused(f"its ReplicaSet is gone, and it cannot be removed: {detail}")
-    elif (pod.released or pod.surge.adopted) and not _is_being_drained(ctx, pod):
-        response = (surge.give_back if pod.released else surge.unmark)(ctx.kube.api, pod)
+    elif (pod.surged or pod.surge.adopted) and not _is_being_drained(ctx, pod):
+        response = (surge.give_back if pod.surged else surge.unmark)(ctx.kube.api, pod)
         if response.status >= 400 and response.status != 404:
             raise failure(f"giving pod {pod.key} back to its ReplicaSet", response)
 
@@ -53,7 +52,7 @@ def _is_being_drained(ctx: Context, pod: Pod) -> bool:
     node, now = ctx.kube.node(pod.node) if pod.node else None, ctx.clock.now()
     if not node:
         return False
-    if pod.surge and pod.released and not node.record and now < pod.surge.at + SPOT_WARNING:
+    if pod.surge and pod.surged and not node.record and now < pod.surge.at + SPOT_WARNING:
         return True  # A Spot drain goes on if its Node cannot be written.
     policy = ctx.kube.policies().choose(node.labels)
-    return (in_progress(node, now) and policy.spec.enabled) or (pod.released and on_cordon.applies(node, policy, now))
+    return (in_progress(node, now) and policy.spec.enabled) or (pod.surged and on_cordon.applies(node, policy, now))

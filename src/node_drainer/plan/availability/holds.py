@@ -60,7 +60,7 @@ class Holds:
             what = "is needed by a Local Service, whose balancer will reach too few others of"
         elif pod.starting:
             what = "is starting, and a node that AWS is about to take may need it for"
-        elif pod.released:
+        elif pod.surged:
             what, reason = "serves on until it is replaced in", Reason.SURGING
         refusal = last.detail if (last := snapshot.surges.get(pod.uid)) else ""
         troubles = (f"pod {other.key} {other.trouble}" for other in self.others(pod) if other.trouble)
@@ -71,10 +71,10 @@ class Holds:
     def can_be_deleted(self, pod: Pod) -> bool:
         """Whether a pod that is refused has been replaced, or cannot be surged and all other replicas outlast it."""
         workload, counts = self.workload(pod), partial(self.outlasts, pod=pod)
-        if self.unread(pod) or not (pod.released or surge.why_not(self.snapshot, pod, workload)):
+        if self.unread(pod) or not (pod.surged or surge.why_not(self.snapshot, pod, workload)):
             return False
         replaced = surge.is_replaced(self.snapshot, pod, workload, self.others(pod), counts)
-        return replaced or sum(map(counts, self.others(pod))) >= workload.replicas - (not pod.released)
+        return replaced or sum(map(counts, self.others(pod))) >= workload.replicas - (not pod.surged)
 
     def outlasts(self, other: Pod, pod: Pod) -> bool:
         return self._is_available(other) and outlasts(self._prospect(other), self._prospect(pod), self.snapshot.now)
@@ -99,7 +99,7 @@ class Holds:
         """An operator's kind has as many replicas as any drain counted before its first eviction."""
         snapshot, key = self.snapshot, str(pod.workload)
         if not snapshot.is_operated(pod):
-            return snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.released))
+            return snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.surged))
         recent = snapshot.now - seconds(snapshot.policy.spec.drain.timeout_seconds)
         records = (r for peer in snapshot.peers.values() if (r := peer.record) and (r.finished_at or recent) >= recent)
         live = sum(not each.deletion_at for each in self._pods[key])
@@ -144,4 +144,4 @@ def _is_available(snapshot: Snapshot, pod: Pod) -> bool:
     wait = workload.min_ready_seconds if (workload := snapshot.workloads.get(str(pod.workload))) else 0
     # The time is cut to whole seconds, so one more makes sure of all of minReadySeconds.
     settled = not wait or (pod.ready_at is not None and snapshot.now >= pod.ready_at + seconds(wait + 1))
-    return pod.serving and settled and not pod.released
+    return pod.serving and settled and not pod.surged

@@ -22,14 +22,14 @@ def applies(node: Node, policy: Policy, now: datetime) -> bool:
 
 
 def is_in_the_way(pod: Pod, budgets: Iterable[Budget], replicas: int | None = None) -> bool:
-    """Whether we have released the pod, or its budget can never open. One that is given back waits for a later try."""
+    """Whether we have surged the pod, or its budget can never open. One that is given back waits for a later try."""
     # While a sibling is being surged, a budget with a number for minAvailable expects that pod too.
-    shut = (b for b in budgets if b.covers(pod) and b.allowed <= 0 < b.needed and b.needed in (b.expected, replicas))
-    return not pod.deletion_at and (pod.released or (names.TEMPLATE_HASH in pod.labels and not pod.surge and any(shut)))
+    shut = (b for b in budgets if b.selects(pod) and b.allowed <= 0 < b.needed and b.needed in (b.expected, replicas))
+    return not pod.deletion_at and (pod.surged or (names.TEMPLATE_HASH in pod.labels and not pod.surge and any(shut)))
 
 
 def requests(snapshot: Snapshot) -> PodRequests:
-    """Releases each such pod, and evicts it once its replacement is available."""
+    """Surges each such pod, and evicts it once its replacement is available."""
     found, holds, surges = PodRequests(snapshot), Holds(snapshot), surge.Surges(snapshot)
     for verdict in snapshot.must_go:
         pod, workload = verdict.pod, holds.workload(verdict.pod)
@@ -39,7 +39,7 @@ def requests(snapshot: Snapshot) -> PodRequests:
             continue
         # The node stays in its load balancers, so they would still send to a Local Service's pod when we evicted it.
         local = any(service.local and service.selects(pod) for service in snapshot.services or ())
-        if pod.released and not holds.blocker(pod):
+        if pod.surged and not holds.blocker(pod):
             found.evict(verdict, own_reply=False)
         elif holds.unread(pod):
             found.waiting(pod, f"{holds.unread(pod)} to be readable")

@@ -84,7 +84,7 @@ def prospects(snapshot: Snapshot) -> Callable[[Pod], Prospect]:
 
 def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadlines: Deadlines) -> Prospect:
     now, record, drain, ours = snapshot.now, node.record or EMPTY, policy.spec.drain, node is snapshot.node
-    decided, going = verdict(pod, node, drain, now), surge.is_released(snapshot, pod) or snapshot.asked(pod)
+    decided, going = verdict(pod, node, drain, now), surge.is_surged(snapshot, pod) or snapshot.asked(pod)
     if not (ours or record.started_at):
         # While Nodes cannot be written, another drain may be unseen. Only waves and names can order the pods then.
         rank = _OURS_UNRANKED if snapshot.cordon_error else inf

@@ -1,4 +1,4 @@
-"""Surge: a Deployment's pod is released from its ReplicaSet, and serves on while its replacement starts."""
+"""Surge: a Deployment's pod is taken from its ReplicaSet, and serves on while its replacement starts."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from functools import cached_property
 
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
-from node_drainer.model.cluster import Pod, Workload
+from node_drainer.model.cluster import Pod, Workload, workload_key
 from node_drainer.model.removal import Removal, Reply, Surge
 from node_drainer.plan.phase import in_progress
 from node_drainer.plan.snapshot import Snapshot
@@ -16,7 +16,7 @@ def why_not(snapshot: Snapshot, pod: Pod, workload: Workload) -> str | None:
     """Why a second pod like this one cannot run beside it. None if it can."""
     budgets, services = snapshot.budgets_of(pod), snapshot.services or ()
     shared = (snapshot.claims.get((pod.namespace, name)) for name in pod.claims if not name.startswith(pod.name))
-    if pod.released:
+    if pod.surged:
         return None
     if not (workload.max_surge and names.TEMPLATE_HASH in pod.labels):
         return "it is no Deployment that rolls with a maxSurge"
@@ -36,26 +36,26 @@ def why_not(snapshot: Snapshot, pod: Pod, workload: Workload) -> str | None:
     return None
 
 
-def is_released(snapshot: Snapshot, pod: Pod) -> bool:
+def is_surged(snapshot: Snapshot, pod: Pod) -> bool:
     """It is from the moment that we send the patch, which the watch shows only later."""
     last = snapshot.surges.get(pod.uid)
-    sent = last and last.removal.surge is Surge.RELEASE and last.answer in (None, Reply.ACCEPTED, Reply.BUSY)
-    return pod.released or bool(sent and last and last.removal.pod.surge == pod.surge)
+    sent = last and last.removal.surge is Surge.START and last.answer in (None, Reply.ACCEPTED, Reply.BUSY)
+    return pod.surged or bool(sent and last and last.removal.pod.surge == pod.surge)
 
 
 def has_failed(snapshot: Snapshot, pod: Pod) -> bool:
-    """Whether its release was refused, it had to be given back, or its replacement has had all its time."""
+    """Whether its surge was refused, it had to be given back, or its replacement has had all its time."""
     last, since = snapshot.surges.get(pod.uid), (snapshot.record.started_at or snapshot.now).replace(microsecond=0)
-    tried = pod.surge and (_is_overdue(snapshot, pod) if pod.released else pod.surge.at >= since)
+    tried = pod.surge and (_is_overdue(snapshot, pod) if pod.surged else pod.surge.at >= since)
     return bool(tried or (last and last.refused))
 
 
 def is_replaced(
     snapshot: Snapshot, pod: Pod, workload: Workload, others: Sequence[Pod], counts: Callable[[Pod], bool]
 ) -> bool:
-    """Whether a released pod's controller has made its replacements, and each pod made since the release `counts`."""
+    """Whether a surged pod's controller has made its replacements, and each pod made since then `counts`."""
     owned = _owned(snapshot, others)
-    new = [other for other in owned if pod.released and pod.surge and other.created_at >= pod.surge.at]
+    new = [other for other in owned if pod.surged and pod.surge and other.created_at >= pod.surge.at]
     return bool(new) and len(owned) >= workload.replicas and all(map(counts, new))
 
 
@@ -67,19 +67,19 @@ class Surges:
         self.removals: list[Removal] = []
 
     def start(self, pod: Pod, workload: Workload, others: Sequence[Pod]) -> bool:
-        """Releases a pod that has to wait, if it is its turn. Returns whether its release is on its way."""
+        """Surges a pod that has to wait, if it is its turn. Returns whether the patch is on its way."""
         snapshot = self._snapshot
-        if pod.released:
+        if pod.surged:
             # A ReplicaSet that cannot make pods backs off for minutes, and only the exit of a pod of its own wakes it.
             # In a rollout it may want fewer pods than its Deployment lacks, and would delete one that it got back.
-            owner = snapshot.workloads.get(f"ReplicaSet {pod.namespace}/{pod.controller_name}")
+            owner = snapshot.workloads.get(workload_key("ReplicaSet", pod.namespace, pod.controller_name))
             # Pods go back in the order of their names, so that two nodes do not fill the same place.
             live = (each for each in others if each.controller_name == pod.controller_name and not each.deletion_at)
-            ahead = sum(each.name < pod.name or not is_released(snapshot, each) for each in live)
+            ahead = sum(each.name < pod.name or not is_surged(snapshot, each) for each in live)
             if owner and workload.cannot_create and ahead < owner.replicas:
                 self._send(pod, Surge.GIVE_BACK)
             return False
-        if not is_released(snapshot, pod):
+        if not is_surged(snapshot, pod):
             # One that was given back is tried again after the surge's timeout, or sooner if AWS will not wait for that.
             hurried = snapshot.hurried
             again = _is_overdue(snapshot, pod) or (hurried and pod.surge and snapshot.now >= pod.surge.at + seconds(10))
@@ -89,12 +89,12 @@ class Surges:
             ahead = sum(map(self._is_ahead, others)) + self._planned[pod.workload]
             if ahead >= workload.max_surge and not hurried:
                 return False
-        self._send(pod, Surge.RELEASE)
+        self._send(pod, Surge.START)
         return not (last := snapshot.surges.get(pod.uid)) or last.answer in (None, Reply.ACCEPTED)
 
     def _send(self, pod: Pod, surge: Surge) -> None:
         last = self._snapshot.surges.get(pod.uid)
-        self._planned[pod.workload] += not is_released(self._snapshot, pod)
+        self._planned[pod.workload] += not is_surged(self._snapshot, pod)
         if not last or (
             last.reply is not Reply.PENDING and (last.removal.surge is not surge or self._snapshot.now >= last.retry_at)
         ):
@@ -103,7 +103,7 @@ class Surges:
     def _is_ahead(self, other: Pod) -> bool:
         """Whether it takes up maxSurge, or soon will."""
         first = other.ready and other.node in self._earlier
-        return not other.deletion_at and (first or is_released(self._snapshot, other))
+        return not other.deletion_at and (first or is_surged(self._snapshot, other))
 
     @cached_property
     def _earlier(self) -> set[str]:
@@ -115,7 +115,7 @@ class Surges:
 
 
 def _owned(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not (pod.deletion_at or is_released(snapshot, pod))]
+    return [pod for pod in pods if not (pod.deletion_at or is_surged(snapshot, pod))]
 
 
 def _is_overdue(snapshot: Snapshot, pod: Pod) -> bool:

@@ -35,10 +35,10 @@ def after(node: Node, policy: Policy, now: datetime, start: datetime, length: fl
 def with_pause(node: Node, policy: Policy, now: datetime) -> Node:
     """Keeps the latest pause in the record too, in case its object is deleted or was written by a wrong clock."""
     record = node.record or EMPTY
-    held, seen = holding(node, policy, now) is not None, record.paused_at is not None and record.resumed_at is None
-    if held == seen:
+    holds, seen = holding(node, policy, now) is not None, record.paused_at is not None and record.resumed_at is None
+    if holds == seen:
         return node
-    record = replace(record, paused_at=now, resumed_at=None) if held else replace(record, resumed_at=now)
+    record = replace(record, paused_at=now, resumed_at=None) if holds else replace(record, resumed_at=now)
     return node.with_record(record)
 
 

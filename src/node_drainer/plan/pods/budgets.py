@@ -13,7 +13,7 @@ from node_drainer.plan.pods.verdicts import verdict
 from node_drainer.plan.snapshot import Snapshot
 
 
-def held(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:
+def without_room(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:
     """The UIDs of those Ready pods, taken in this order, for which their budget has no room."""
     taken, found = Counter[str](), set()
     for pod in (pod for pod in pods if pod.serving and not snapshot.asked(pod)):

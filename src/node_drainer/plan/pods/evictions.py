@@ -7,7 +7,7 @@ from node_drainer.model.cluster import Pod
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.plan.availability import load_balancers
 from node_drainer.plan.availability.holds import Holds
-from node_drainer.plan.availability.surge import Surges, is_released
+from node_drainer.plan.availability.surge import Surges, is_surged
 from node_drainer.plan.pods import budgets, timeout, waves, work
 from node_drainer.plan.pods.pod_requests import PodRequests
 from node_drainer.plan.snapshot import Snapshot
@@ -19,7 +19,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
     due, staying = {verdict.pod.uid for verdict in wave}, timeout.protected(wave)
     requests, holds, surges = PodRequests(snapshot, staying), Holds(snapshot), Surges(snapshot)
     in_order = sorted(snapshot.must_go, key=lambda verdict: (verdict.order, verdict.pod.name))
-    no_room = budgets.held(snapshot, (v.pod for v in in_order if v.pod.uid in due and v.behavior == "Evict"))
+    no_room = budgets.without_room(snapshot, (v.pod for v in in_order if v.pod.uid in due and v.behavior == "Evict"))
     reserved, last_pods, freed = budgets.reserved(snapshot), load_balancers.last_pods(snapshot, served=True), False
 
     def surge(pod: Pod) -> bool:
@@ -52,7 +52,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             requests.blockers.append(replace(blocker, reason=Reason.SURGING) if surge(pod) else blocker)
         elif blocker := next(filter(None, gives_way), None):
             requests.blockers.append(blocker)
-        elif (pod.uid in no_room or given_up or is_released(snapshot, pod)) and surge(pod):
+        elif (pod.uid in no_room or given_up or is_surged(snapshot, pod)) and surge(pod):
             message = f"pod {pod.key} {snapshot.says('is being', 'would be')} surged"
             requests.blockers.append(Blocker(Reason.SURGING, str(pod.workload), message))
         elif pod.uid in no_room and not deletes:

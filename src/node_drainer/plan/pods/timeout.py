@@ -81,8 +81,8 @@ def wait_ends(snapshot: Snapshot, pod: Pod, staying: Sequence[Verdict]) -> bool:
 def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether a replaceable pod is refused in a way that waiting will not mend. A budget that can open is kept."""
     last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
-    # A released pod's budget opens a moment after its replacement is Ready, so an earlier refusal says nothing.
-    never_opens = not pod.ready or (not pod.released and any(budget.needed >= budget.expected for budget in budgets))
+    # A surged pod's budget opens a moment after its replacement is Ready, so an earlier refusal says nothing.
+    never_opens = not pod.ready or (not pod.surged and any(budget.needed >= budget.expected for budget in budgets))
     return not pod.protected and last is not None and last.refused and (last.answer is Reply.REFUSED or never_opens)
 
 

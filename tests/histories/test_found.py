@@ -373,3 +373,23 @@ def test_two_workers_do_not_fight_over_how_many_pods_are_left(history):
     h.webhook("nodes", "refuses"), h.spot_warning("b"), h.wait(15), h.rollout("web"), h.wait(30)
     h.webhook("nodes", None), h.wait(5)
     assert h.evicted() == ["web"]  # Its successor has the same name. The judge counts the writes until the end.
+
+
+def test_an_operators_last_pod_is_kept_when_the_node_that_counted_its_replicas_has_gone(history):
+    h = history(Workload("web", "ab", "Database", ("minAvailable", 1), starts=70), seed=4002095)
+    h.scale_in("a"), h.wait(0.05), h.scale_in("b"), h.wait(1), h.budget_goes("web"), h.wait(40)
+    assert ("a" in h.cluster.nodes, h.evicted()) == (False, ["web"])
+
+
+def test_two_nodes_do_not_both_give_a_pod_back_to_a_replica_set_that_lacks_one(history):
+    h = history(Workload("web", "aabbc", starts=25, min_ready=10))
+    h.scale_in("a"), h.wait(12), h.quota_fills(), h.wait(17), h.scale_in("c"), h.wait(3)
+    assert h.judge.reached["given back"] > 0
+    assert h.judge.breaches == {}
+
+
+def test_two_members_of_etcd_do_not_pass_the_gate_together_while_the_policies_cannot_be_read(history):
+    policy = {"events": {"spotInterruption": "NoAction"}, "drain": {"lastCallSeconds": 6}}
+    h = history(Workload("web", "ab"), policy=policy, members=3, seed=4401768)
+    h.spot_warning("b"), h.spot_warning("a"), h.wait(40), h.outage("policies", 70, "hangs"), h.wait(70)
+    assert len(h.evicted()) <= 1

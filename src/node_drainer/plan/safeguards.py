@@ -5,7 +5,7 @@ from datetime import datetime
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node
 from node_drainer.model.outcome import Reason
-from node_drainer.model.record import EMPTY
+from node_drainer.model.record import EMPTY, ForcedBy
 from node_drainer.model.removal import Reply
 from node_drainer.plan import causes
 from node_drainer.plan.availability import load_balancers
@@ -58,8 +58,7 @@ def needs_quorum_lease(snapshot: Snapshot, step: Step) -> bool:
     old, new = (bool(r.forced_at or "preDrain" in r.passed) for r in (snapshot.record, step.node.record or EMPTY))
     if not quorum.applies(snapshot.node, snapshot.policy) or old or not new:
         return False
-    last_call = deadlines_of(step.node, snapshot.policy, snapshot.now).last_call
-    return not (quorum.gate(snapshot) or snapshot.node.override == "force" or (last_call and snapshot.now >= last_call))
+    return not (quorum.gate(snapshot) or timeout.forced_by(snapshot) in (ForcedBy.OPERATOR, ForcedBy.LAST_CALL))
 
 
 def needs_write_first(stored: Node, step: Step) -> bool:

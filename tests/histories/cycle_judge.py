@@ -45,7 +45,8 @@ class CycleJudge:
         self._judge.reached[f"cycle: {status.get('phase', 'Pending')}"] += 1
 
     def cordoned(self, call, instance):
-        if self.specs and not self._harmed(instance):
+        """One that we have terminated was judged then, and must be drained whatever has happened since."""
+        if self.specs and not (self._harmed(instance) or instance in self._terminated):
             self._check_capacity(call, instance, f"cordoned {instance.name}")
 
     def terminated(self, call, instance):

@@ -506,7 +506,7 @@ class Judge:
         return "Force" if choice == "Force" and self._timed_out(call, instance) else None
 
     def is_past_latest_start(self, call, pod):
-        cap = self.drain(pod.node)["gracePeriodSeconds"]
+        cap = (_DEFAULTS if self.doubts_policy(call) else self.drain(pod.node))["gracePeriodSeconds"]
         grace = min(pod.workload.grace, _MOST_GRACE, cap if cap >= 0 else math.inf)
         return loop.now + _MARGIN + grace + 0.01 >= self.deadline(call, self._account.instances[pod.node])
 

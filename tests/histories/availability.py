@@ -140,7 +140,9 @@ class Availability:
             return "latest start"
         if keep is not None and loop.now + 1 >= began + keep:
             return "keepServingSeconds"
-        return "timeout" if pod.workload.kind == "Database" and judge.waits_have_ended(instance) else None
+        made = sum(each.active and each.created < loop.now - call.slack for each in self._cluster.of(pod.workload))
+        gave_up = pod.workload.kind == "Database" and made < self._cluster.controllers[pod.workload].replicas
+        return "timeout" if gave_up and judge.waits_have_ended(instance) else None
 
     def minimum(self, call, pod, *, evicted=True):
         """What we must leave when this pod goes. Its budget's is the API server's to enforce, unless we delete."""

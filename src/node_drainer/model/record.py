@@ -157,9 +157,10 @@ class Record(_Stored):
     was_target: bool = False
     """Whether the instance was healthy in some load balancer when the label went on."""
     held_since: Mapping[str, Time] = field(default_factory=dict)
-    """When each pod was first held for its workload, if keepServingSeconds or an operator's timeout limits that."""
+    """When each pod was first held for its workload, if keepServingSeconds limits that."""
     replicas: Mapping[str, int] = field(default_factory=dict)
-    """How many pods each workload of an operator's kind had before our first eviction."""
+    counted_at: Mapping[str, Time] = field(default_factory=dict)
+    """How many pods each workload of an operator's kind has when it is whole, and when it last was."""
     evictions_land_by: Time | None = None
     """Until then an eviction may be in flight, so a drain that is called off keeps its rank."""
     had_volumes: bool = False

@@ -45,7 +45,7 @@ class Holds:
         spared = not unread and self.is_spared(pod, partial(self.outlasts, pod=pod))
         if spared and pod.uid not in self._needed_here:
             return None
-        until = must_leave(snapshot, pod, snapshot.node, snapshot.policy, snapshot.deadlines)
+        until = must_leave(pod, snapshot.node, snapshot.policy, snapshot.deadlines, snapshot.now)
         if until and snapshot.now >= until:
             return None
         self._held.append(pod)
@@ -96,24 +96,40 @@ class Holds:
         return minimum(pod, workload, snapshot.budgets_of(pod), surges=surges, failed=failed)
 
     def workload(self, pod: Pod) -> Workload:
-        """An operator's kind has as many replicas as any drain counted before its first eviction."""
-        snapshot, key = self.snapshot, str(pod.workload)
-        if not snapshot.is_operated(pod):
-            return snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.surged))
-        recent = snapshot.now - seconds(snapshot.policy.spec.drain.timeout_seconds)
-        records = (r for peer in snapshot.peers.values() if (r := peer.record) and (r.finished_at or recent) >= recent)
-        live = sum(not each.deletion_at for each in self._pods[key])
-        count = max([snapshot.record.replicas.get(key, live), *(r.replicas.get(key, 0) for r in records)])
+        key = str(pod.workload)
+        if not self.snapshot.is_operated(pod):
+            return self.snapshot.workloads.get(key) or Workload(key, replicas=int(not pod.surged))
+        count, _ = self._count(key)
         return Workload(key, replicas=count, max_unavailable=count // 4)
 
+    def _count(self, key: str) -> tuple[int, datetime]:
+        """An operator's replicas are the most pods that any drain has counted. Also gives when that was last true.
+
+        A count lapses a timeout later, since the operator may have scaled down, or may not replace pods at all.
+        """
+        snapshot, pods, now = self.snapshot, self._pods[key], self.snapshot.now
+        timeout = snapshot.policy.spec.drain.timeout_seconds
+        records = filter(None, (node.record for node in (snapshot.node, *snapshot.peers.values())))
+        counts = ((r.replicas[key], r.counted_at.get(key, r.started_at)) for r in records if key in r.replicas)
+        standing = ((count, at) for count, at in counts if at and now < snapshot.after(at, timeout))
+        count, at = max(standing, default=(0, now))
+        # A peer's eviction can show before the count that it wrote first.
+        live = sum(not pod.deletion_at or (not count and pod.node in snapshot.peers) for pod in pods)
+        renewed = live > count or (len(pods) >= count and now >= at + seconds(timeout / 10))
+        return max(live, count), now if renewed else at
+
     def record(self) -> Record:
-        """The record, with the operators' replicas and the start of each hold that has a time limit."""
+        """The record, with the operators' replicas, and the start of each hold if keepServingSeconds limits it."""
         snapshot, record = self.snapshot, self.snapshot.record
         operated = (v.pod for v in snapshot.must_go if snapshot.is_operated(v.pod) and not self.unread(v.pod))
-        replicas = {str(pod.workload): self.workload(pod).replicas for pod in operated if self.serves(pod)}
-        limited = snapshot.policy.spec.drain.keep_serving_seconds
-        held = {pod.key: snapshot.now for pod in self._held if limited or snapshot.is_operated(pod)}
-        return replace(record, replicas={**record.replicas, **replicas}, held_since={**held, **record.held_since})
+        counts = {key: self._count(key) for key in {str(pod.workload) for pod in operated}}
+        held = self._held if snapshot.policy.spec.drain.keep_serving_seconds else ()
+        return replace(
+            record,
+            replicas={**record.replicas, **{key: count for key, (count, _) in counts.items()}},
+            counted_at={**record.counted_at, **{key: at for key, (_, at) in counts.items()}},
+            held_since={**{pod.key: snapshot.now for pod in held}, **record.held_since},
+        )
 
     def hosts_needed(self, pod: Pod) -> set[str]:
         """The other nodes to read before the pod can go. There are none while too few pods are available anyway."""

@@ -49,16 +49,11 @@ def outlasts(other: Prospect, pod: Prospect, now: datetime) -> bool:
     return other.order > pod.order and (other.refused or not other.budgeted)
 
 
-def must_leave(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadlines: Deadlines) -> datetime | None:
+def must_leave(pod: Pod, node: Node, policy: Policy, deadlines: Deadlines, now: datetime) -> datetime | None:
     """When the pod stops waiting for its workload, by the policy of its own node. Forcing can come first."""
-    limit, ends = policy.spec.drain.keep_serving_seconds, [latest_start(deadlines, policy, pod)]
-    since = (node.record or EMPTY).held_since.get(pod.key, snapshot.now)
-    if limit is not None:
-        ends.append(clocks.after(node, policy, snapshot.now, since, limit))
-    if snapshot.is_operated(pod):  # We do not know that an operator replaces pods, unless it has just made one.
-        made = (other.created_at for other in (*snapshot.pods, *snapshot.elsewhere) if other.workload == pod.workload)
-        ends.append(clocks.after(node, policy, snapshot.now, max(since, *made), policy.spec.drain.timeout_seconds))
-    return min(filter(None, ends), default=None)
+    limit, since = policy.spec.drain.keep_serving_seconds, (node.record or EMPTY).held_since.get(pod.key, now)
+    limited = None if limit is None else clocks.after(node, policy, now, since, limit)
+    return min(filter(None, [latest_start(deadlines, policy, pod), limited]), default=None)
 
 
 def prospects(snapshot: Snapshot) -> Callable[[Pod], Prospect]:
@@ -91,7 +86,7 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
         return Prospect((rank, decided.order, pod.name), going or node.state in ("draining", "drained"))
     active = causes.active(node, now)
     left_behind = decided.behavior == "Skip" or (active and causes.strongest(active, policy) is not Action.DRAIN)
-    ends = [must_leave(snapshot, pod, node, policy, deadlines), deadlines.last_call, record.forced_at]
+    ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
     budgets, last = snapshot.budgets_of(pod), snapshot.attempts.get(pod.uid)

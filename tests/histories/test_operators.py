@@ -1,0 +1,28 @@
+"""Pods of an operator's kind, whose replicas we can only count."""
+
+import pytest
+
+from tests.histories.test_gaps import gap
+from tests.histories.workloads import Workload
+
+STAYS = Workload("job", "a", "Job", annotation=("karpenter.sh/do-not-disrupt", "true"))
+
+
+@pytest.mark.parametrize("on", ["ab", "abc"])
+def test_the_others_stay_past_the_timeout_while_a_replacement_has_no_room(history, on):
+    h = history(Workload("web", on, "Database", starts=20), nodes="abcd")
+    h.cluster_fills()
+    for name in on:
+        h.scale_in(name)
+
+    assert (gap(h, 2000), h.evicted()) == (0, ["web"])
+
+
+def test_pods_still_go_one_at_a_time_after_the_operator_has_scaled_down(history):
+    h = history(web := Workload("web", "abcdef", "Database", starts=20), STAYS, nodes="abcdefghij")
+    h.scale_in("a"), h.wait(60), h.cluster.scale(web, 2), h.wait(120)
+    hosts = {pod.node for pod in h.cluster.of(web) if pod.serving}
+    for name in sorted(hosts):
+        h.scale_in(name)
+
+    assert (gap(h, 1100), [h.answer(name) for name in hosts]) == (0, ["CONTINUE"] * 2)

@@ -231,8 +231,7 @@ class DrainLoop:
                     return None
                 elif cache.gone or not safeguards.needs_quorum_lease(snapshot, step):
                     first = safeguards.needs_write_first(cache.stored, step)
-                    ends = step.outcome and not (step.answer and first)  # The write that ends the drain will do.
-                    if ends or (self._writer.is_busy() and not first):
+                    if step.outcome and not (step.answer and first):  # The write that ends the drain will do.
                         cache.node = step.node
                     else:
                         self._writer.save(step.node, wait=first and not self._writer.hurried)

@@ -22,7 +22,7 @@ class NodeWriter:
     def __init__(self, ctx: Context, cache: NodeCache, backoff: Backoff) -> None:
         self._ctx, self._cache, self._backoff, self._now = ctx, cache, backoff, ctx.clock.now
         self._next: dict[str, datetime] = {}
-        self._tried_rank, self._busy_until = False, self._now()
+        self._tried_rank = self._busy = False
         self._shown: tuple[Sequence[Condition], str | None] | None = None
         # A Node that cannot be written cannot keep the digest of what was reported. Its condition stands in for that.
         self._reported_unwritable = any(found.reason == Reason.NODE_WRITE_FAILED for found in cache.node.conditions)
@@ -30,10 +30,6 @@ class NodeWriter:
     @property
     def hurried(self) -> bool:
         return causes.near(causes.hard_deadline(self._cache.node, self._now()), self._now())
-
-    def is_busy(self) -> bool:
-        """Whether to put off what only informs. In a wave of Spot warnings, it would crowd out the evictions."""
-        return self.hurried and self._now() < self._busy_until
 
     def save(self, node: Node, *, wait: bool, left: Sequence[str] = ()) -> None:
         """With `wait` it takes as long as a webhook may, and raises if it fails. Otherwise it may be put off."""
@@ -89,6 +85,9 @@ class NodeWriter:
         stuck = dump_stuck([*step.blockers, *faults]) if wanted else None
         # At the end there is no later pass to correct them, so they get two more tries.
         last = bool(step.outcome) and failures["pass"] < 2 and not (self.hurried or faults)
+        # In a wave of Spot warnings, the news that pods are leaving would crowd out other nodes' evictions.
+        leaving = step.blockers and all(blocker.reason is Reason.PODS_LEAVING for blocker in step.blockers)
+        put_off = leaving and self._busy and self.hurried and not (stuck or cache.node.conditions)
 
         def write(timeout: float) -> None:
             timeout = self._ctx.nodes.in_time(timeout)
@@ -97,7 +96,7 @@ class NodeWriter:
 
         try:
             # Two workers can word things differently. If each corrected the other, they would wake each other for ever.
-            if (wanted, stuck) != self._shown and (step.outcome or stuck or not self.is_busy()):
+            if (wanted, stuck) != self._shown and not put_off:
                 self._paced("status", write, wait=last)
         except DrainerError as error:
             log.warning("could not write the conditions", node=cache.node.name, error=str(error))
@@ -130,6 +129,6 @@ class NodeWriter:
             raise
         finally:
             took = self._now() - began
-            self._busy_until = self._now() + seconds(20) if took > seconds(0.25) else self._busy_until
+            self._busy = took > seconds(0.25)
             self._next[what] = self._now() + (10 * took if took > seconds(1.5) else pause)
         return True

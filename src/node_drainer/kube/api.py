@@ -29,7 +29,7 @@ Json = dict[str, Any]
 CONNECTIONS = 256
 TIMEOUT = 5
 # A busy server can need longer for a list. To hang up and ask again would only add to its load, and might never end.
-LIST_TIMEOUT = 30
+LIST_TIMEOUT = 15
 # An admission webhook may take 30 s, and a client that hangs up cancels its write.
 WRITE_TIMEOUT = 35
 JSON = "application/json"

@@ -199,3 +199,10 @@ def test_a_pod_serves_on_until_its_replacements_node_is_let_into_the_balancer(hi
     h.others_label("b"), h.scale_in("a")
 
     assert (gap(h, 70, behind_balancer=True), h.answer("a")) == (0, None)
+
+
+def test_an_operators_last_pod_does_not_overtake_the_slow_eviction_of_the_one_beside_it(history):
+    h = history(Workload("web", "aa", "Database", ("minAvailable", 1), starts=1, local=True))
+    h.webhook("evictions", 25), h.spot_warning("a")
+
+    assert (gap(h, 35, behind_balancer=True), h.evicted()) == (0, ["web"])

@@ -34,7 +34,7 @@ class Holds:
         for pod in (*snapshot.pods, *snapshot.elsewhere):
             if pod.is_replica and not pod.finished:
                 self._pods[pod.workload].append(pod)
-        self._needed_here = load_balancers.needed_here(snapshot)
+        self._needed_here = load_balancers.needed_here(snapshot, self.workload)
         self._available = {pod.uid for pod in (*snapshot.pods, *snapshot.elsewhere) if _is_available(snapshot, pod)}
 
     def blocker(self, pod: Pod) -> Blocker | None:

@@ -4,15 +4,14 @@ A Service with externalTrafficPolicy: Local is reached only through the nodes th
 stays until the node has left, and the node leaves only if another that stays longer takes the traffic.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from math import inf
 
 from node_drainer.model import names
 from node_drainer.model.clock import seconds, stamp
-from node_drainer.model.cluster import Node, Pod, Service
+from node_drainer.model.cluster import Node, Pod, Service, Workload
 from node_drainer.model.errors import Throttled
 from node_drainer.model.outcome import EMPTIED, Blocker, Outcome, Reason, capped
 from node_drainer.model.record import EMPTY
@@ -112,20 +111,18 @@ def freed_at(snapshot: Snapshot, *, free: bool) -> datetime | None:
     return since if since and _until(snapshot, since) else None
 
 
-def needed_here(snapshot: Snapshot) -> set[str]:
+def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[str]:
     """The UIDs of those last pods whose siblings are down, or where the balancer cannot reach them or soon will not.
 
     Siblings on nodes that leave before this one have not spent their budget yet, but they will.
     """
 
-    known = ((pod.uid, snapshot.workloads.get(str(pod.workload))) for pod in snapshot.pods if pod.is_replica)
-    replicas = Counter({uid: workload.replicas for uid, workload in known if workload})
-
     def needed(uid: str, service: Service) -> bool:
         siblings = _siblings(snapshot, service)
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
         spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets.get(uid, ()))
-        return bool(siblings or replicas[uid] > 1) and (spent or not _is_served(snapshot, service))
+        several = any(pod.uid == uid and pod.is_replica and workload(pod).replicas > 1 for pod in snapshot.pods)
+        return bool(siblings or several) and (spent or not _is_served(snapshot, service))
 
     return {uid for uid, services in last_pods(snapshot).items() if any(needed(uid, each) for each in services)}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.function import PYTHON
 from bench.rows import COLUMNS, Row, table
+from node_drainer.sandbox import binaries
 
 KEPT = Path("build", "bench")
 PAGES = ("README.md", "docs/performance.md")
@@ -18,10 +19,11 @@ MARKED = re.compile(r"(<!-- bench:([\w-]+) -->).*?(<!-- /bench:\2 -->)", re.S)
 def machine(box):
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    etcd = subprocess.check_output([binaries.find() / "etcd", "--version"], text=True)
     return (
         f"The machine had {len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else 'an unnamed CPU'} "
-        f"({platform.machine()}) and {memory:.0f} GB. It ran Kubernetes {box.kube.get('/version')['gitVersion']} "
-        f"and {subprocess.check_output([PYTHON, '--version'], text=True).strip()}."
+        f"({platform.machine()}) and {memory:.0f} GB. It ran Kubernetes {box.kube.get('/version')['gitVersion']}, "
+        f"etcd {etcd.split()[2]} and {subprocess.check_output([PYTHON, '--version'], text=True).strip()}."
     )
 
 

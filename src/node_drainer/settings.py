@@ -1,6 +1,8 @@
 """The function's environment variables."""
 
+import os
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal, Self
 
 from pydantic import Base64Str, Field, ValidationError, model_validator
@@ -27,6 +29,12 @@ class Settings(BaseSettings):
 
     @classmethod
     def from_environment(cls) -> Self:
+        return cls._parsed(tuple(os.environ.get(name.upper()) for name in cls.model_fields))
+
+    @classmethod
+    @lru_cache(maxsize=1)
+    def _parsed(cls, _values: tuple[str | None, ...]) -> Self:
+        """It is kept for as long as the variables stay, since parsing them takes a tenth of a small drain's CPU."""
         try:
             return cls()
         except ValidationError as error:

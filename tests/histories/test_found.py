@@ -393,3 +393,9 @@ def test_two_members_of_etcd_do_not_pass_the_gate_together_while_the_policies_ca
     h = history(Workload("web", "ab"), policy=policy, members=3, seed=4401768)
     h.spot_warning("b"), h.spot_warning("a"), h.wait(40), h.outage("policies", 70, "hangs"), h.wait(70)
     assert len(h.evicted()) <= 1
+
+
+def test_an_operators_pod_and_its_replacement_count_as_one_although_a_watch_lags(history):
+    h = history(Workload("web", "aa", "Database", ("minAvailable", 1), primary=True), first_sweep=60, seed=4609327)
+    h.unlucky("lag", 0), h.replace("a"), h.scale_in("b"), h.wait(55), h.budget_goes("web"), h.wait(20)
+    assert h.answer("a") == "CONTINUE"

@@ -115,6 +115,9 @@ class Holds:
         count, at = max(standing, default=(0, now))
         # A peer's eviction can show before the count that it wrote first.
         live = sum(not pod.deletion_at or (not count and pod.node in snapshot.peers) for pod in pods)
+        # Two watches have no order, so a replacement can show before our own eviction does.
+        here = (pod for pod in pods if pod.node == snapshot.node.name and not pod.deletion_at)
+        live -= sum(snapshot.asked(pod) or pod.key in snapshot.record.evicted for pod in here) if count else 0
         renewed = live > count or (len(pods) >= count and now >= at + seconds(timeout / 10))
         return max(live, count), now if renewed else at
 

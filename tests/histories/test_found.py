@@ -399,3 +399,10 @@ def test_an_operators_pod_and_its_replacement_count_as_one_although_a_watch_lags
     h = history(Workload("web", "aa", "Database", ("minAvailable", 1), primary=True), first_sweep=60, seed=4609327)
     h.unlucky("lag", 0), h.replace("a"), h.scale_in("b"), h.wait(55), h.budget_goes("web"), h.wait(20)
     assert h.answer("a") == "CONTINUE"
+
+
+def test_a_worker_reads_again_before_it_evicts_once_its_node_can_be_written(history):
+    workloads = Workload("dns", namespace="kube-system"), Workload("queue", "abc", "StatefulSet")
+    h = history(*workloads, policy={"drain": {"onTimeout": "Hold"}}, seconds_in={"Terminating": 0.5}, seed=4714312)
+    h.webhook("nodes", "down"), h.scale_in("b"), h.replace("a"), h.wait(50)
+    assert h.evicted() == []  # The webhook goes when the history winds down, and the judge sees what follows.

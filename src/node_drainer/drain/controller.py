@@ -236,7 +236,10 @@ class DrainLoop:
                     else:
                         self._writer.save(step.node, wait=first and not self._writer.hurried)
                     self._writer.save_rank(step)
-                    if reloaded or not safeguards.is_outdated(snapshot, step, self._now()):
+                    # A pass that failed has started no watch, and a read from before the cordon proves nothing.
+                    unwatched = self._backoff.failures["pass"] and not self._fresh
+                    stale = step.removals and (unwatched or (snapshot.cordon_error and cache.stored.unschedulable))
+                    if reloaded or not (stale or safeguards.is_outdated(snapshot, step, self._now())):
                         return step
                     self._load(with_node=True)
                     reloaded = True

@@ -195,8 +195,10 @@ class Judge:
             self._check_left(instance, balancer, what)
 
     def _check_left(self, instance, balancer, what):
-        name = instance.name
-        ran_out = loop.now + 1 >= self.began(instance) + self.seconds(name, "loadBalancers")
+        name, began, warning = instance.name, self.began(instance), instance.spot
+        if warning and warning.delivered is not None and self._history.node_webhook_until > warning.delivered:
+            began = min(began, warning.delivered)  # Its drain did not wait until the Node could be written.
+        ran_out = loop.now + 1 >= began + self.seconds(name, "loadBalancers")
         free = ran_out or self.waits_have_ended(instance) or not self.drain(name)["excludeFromLoadBalancers"]
         self.reached["left its balancer"] += not balancer.sends_to(name)
         self.require(free or not balancer.sends_to(name), "balancer", f"{what}, while a balancer sends to it")

@@ -2,14 +2,14 @@
 available pods that outlast it, or when the time by which it must leave has come.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Pod, Workload
+from node_drainer.model.index import grouped
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.record import Record
 from node_drainer.plan.availability import load_balancers, surge
@@ -30,12 +30,16 @@ class Holds:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self._prospect = snapshot, prospects(snapshot)
-        self._pods, self._held = defaultdict[str | None, list[Pod]](list), list[Pod]()
-        for pod in (*snapshot.pods, *snapshot.elsewhere):
-            if pod.is_replica and not pod.finished:
-                self._pods[pod.workload].append(pod)
-        self._needed_here = load_balancers.needed_here(snapshot, self.workload)
-        self._available = {pod.uid for pod in (*snapshot.pods, *snapshot.elsewhere) if _is_available(snapshot, pod)}
+        self._needed_here, self._held = load_balancers.needed_here(snapshot, self.workload), list[Pod]()
+
+    @cached_property
+    def _pods(self) -> dict[str | None, list[Pod]]:
+        pods = (*self.snapshot.pods, *self.snapshot.elsewhere)
+        return grouped((pod.workload, pod) for pod in pods if pod.is_replica and not pod.finished)
+
+    @cached_property
+    def _available(self) -> set[str]:
+        return {pod.uid for pods in self._pods.values() for pod in pods if _is_available(self.snapshot, pod)}
 
     def blocker(self, pod: Pod) -> Blocker | None:
         """Why the pod may not be removed yet."""
@@ -87,7 +91,7 @@ class Holds:
         return bool(soon) and not (pod.deletion_at or self.snapshot.node.is_down(self.snapshot.now, _FAILED_PROBES))
 
     def others(self, pod: Pod) -> list[Pod]:
-        return [other for other in self._pods[pod.workload] if other.uid != pod.uid]
+        return [other for other in self._pods.get(pod.workload, ()) if other.uid != pod.uid]
 
     def minimum(self, pod: Pod) -> int:
         snapshot, workload = self.snapshot, self.workload(pod)
@@ -107,7 +111,7 @@ class Holds:
 
         A count lapses a timeout later, since the operator may have scaled down, or may not replace pods at all.
         """
-        snapshot, pods, now = self.snapshot, self._pods[key], self.snapshot.now
+        snapshot, pods, now = self.snapshot, self._pods.get(key, []), self.snapshot.now
         timeout = snapshot.policy.spec.drain.timeout_seconds
         records = filter(None, (node.record for node in (snapshot.node, *snapshot.peers.values())))
         counts = ((r.replicas[key], r.counted_at.get(key, r.started_at)) for r in records if key in r.replicas)

@@ -170,6 +170,8 @@ class Judge:
         ran_out = loop.now + 1 >= began + self.seconds(instance.name, "waitForReplacement")
         free = ran_out or self.waits_have_ended(instance) or self._is_near(call, instance)
         free = free or self.was(instance.name, "unreachable", loop.now - began)  # A gate that is passed stays passed.
+        # A worker that surged it for someone else's cordon may not have heard of the termination yet.
+        free = free or self.availability.released.get(pod, math.inf) < began >= loop.now - call.slack
         self.require(
             free or not (joining and self._was_short.get(instance.name)),
             "replacement",

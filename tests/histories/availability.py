@@ -51,7 +51,7 @@ class Availability:
         """Each by the workload's name."""
         self.released = {}
         self._states, self._losses, self._ours, self._replaced_at, self._counted = {}, defaultdict(list), set(), {}, {}
-        self._served_until = {}
+        self._served_until, self._settles_at = {}, {}
 
     # The sums
 
@@ -70,7 +70,9 @@ class Availability:
                 self._replaced_at[pod] = loop.now
             if pod in self.released and self._is_replaced(pod):
                 self._replaced_at[pod] = math.inf
-        for pod in pods if workload.local else ():
+        for pod in pods if workload.local or workload.min_ready else ():
+            if pod.serving:
+                self._settles_at[pod] = math.inf if pod.settled else int(pod.ready_changed) + workload.min_ready
             self._served_until[pod] = math.inf if pod.serving else min(self._served_until.get(pod, -math.inf), loop.now)
         if old and loop.now:
             self.seconds_below[name] += old.below * (loop.now - old.since)
@@ -175,7 +177,11 @@ class Availability:
         return available + self._just_lost(call, pod)
 
     def _just_lost(self, call, pod):
-        return sum(lost for at, lost in self._losses[pod.workload] if at >= loop.now - call.slack)
+        """With those that were Ready when others took them, and would have been available by now."""
+        since, ours = loop.now - call.slack, {each.pod for each in self._judge.removals}
+        due = (each for each, at in self._settles_at.items() if each.workload is pod.workload and at <= loop.now)
+        cut_short = sum(since <= self._served_until[each] <= loop.now for each in due if each not in ours)
+        return cut_short + sum(lost for at, lost in self._losses[pod.workload] if at >= since)
 
     def just_became_last(self, call, pod):
         """Whether someone else has only just taken another of a Local Service's pods from that node."""

@@ -26,3 +26,10 @@ def test_pods_still_go_one_at_a_time_after_the_operator_has_scaled_down(history)
         h.scale_in(name)
 
     assert (gap(h, 1100), [h.answer(name) for name in hosts]) == (0, ["CONTINUE"] * 2)
+
+
+def test_a_timeout_of_zero_floods_no_node_with_counts(history):
+    h = history(Workload("web", "a", "Database", exits=25), policy={"drain": {"timeoutSeconds": 0}})
+    h.scale_in("a"), h.wait(50)
+
+    assert h.judge.requests["PATCH", "nodes"] < 50

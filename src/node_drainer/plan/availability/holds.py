@@ -22,6 +22,8 @@ from node_drainer.plan.snapshot import Read, Snapshot
 _FAILED_PROBES = seconds(30)
 # A pod that has only just begun to start loses little by moving to a node that stays.
 _CHEAP_TO_RESTART = seconds(10)
+# A count that lapsed at once would be written anew in every pass, and each write would wake the next.
+_SHORTEST_COUNT = 10
 _READS = (Read.BUDGETS, Read.WORKLOADS, Read.CLAIMS, Read.PEERS, Read.PODS_ELSEWHERE, Read.HOSTS)
 
 
@@ -112,7 +114,7 @@ class Holds:
         A count lapses a timeout later, since the operator may have scaled down, or may not replace pods at all.
         """
         snapshot, pods, now = self.snapshot, self._pods.get(key, []), self.snapshot.now
-        timeout = snapshot.policy.spec.drain.timeout_seconds
+        timeout = max(_SHORTEST_COUNT, snapshot.policy.spec.drain.timeout_seconds)
         records = filter(None, (node.record for node in (snapshot.node, *snapshot.peers.values())))
         counts = ((r.replicas[key], r.counted_at.get(key, r.started_at)) for r in records if key in r.replicas)
         standing = ((count, at) for count, at in counts if at and now < snapshot.after(at, timeout))

@@ -516,10 +516,6 @@ class History:
         self._mend_until(lambda: not judge.unfinished(), 65)
         expired = judge.reached["hook expired"]
         self._mend_until(lambda: not judge.unfinished(), 720)
-        patience = loop.now
-        # No drain relies on the pods of a node that the policy only cordons, and its cause can last over an hour.
-        self._mend_until(lambda: not (judge.unfinished() and self._is_any_only_cordoned()), 4300)
-        self._mend_until(lambda: not judge.unfinished(), 120 * (loop.now > patience))
         judge.require(judge.reached["hook expired"] == expired, "ends", "a hook was left to expire")
         judge.require(not judge.unfinished(), "ends", f"never finished: {judge.unfinished()}")
         self._mend_until(
@@ -545,9 +541,6 @@ class History:
         self._mend_until(lambda: not self.cycles.leftovers(), 300)  # A sweep may have begun a restore meanwhile.
         for kind, message in self.cycles.leftovers():
             judge.require(False, kind, message)
-
-    def _is_any_only_cordoned(self):
-        return any({"cordoned", "serving"} <= self.judge.facts(name) for name in self.cluster.nodes)
 
     def _let_into_balancers(self, name):
         """Whoever keeps a Local Service's pod out of its balancer refuses the move of the last one that it reaches."""

@@ -58,7 +58,8 @@ class NodeCache:
             Read.SERVICES: sources.services,
             Read.PODS_ELSEWHERE: partial(sources.pods_elsewhere, node.name),
         }
-        self._rank: int | None = None
+        self._ranks: dict[str | None, int] = {}
+        """Our rank, by the state that the Node had then. Reads from before it began to drain prove nothing."""
         self._plane: ControlPlane | None = None
         self._asked: dict[Read, set[tuple[str, str, str]]] = {}
         self._hosts: dict[str, tuple[Node | None, datetime]] = {}
@@ -94,7 +95,7 @@ class NodeCache:
             attempts=self.attempts,
             surges=self.surges,
             control_plane=self._plane,
-            rank=self._rank,
+            rank=self._ranks.get(self.stored.state),
             peers=draining,
             hosts=hosts,
             elsewhere=others,
@@ -116,7 +117,7 @@ class NodeCache:
         informer = Informer(self._kube.api)
         informer.load([self._own_pods])
         self._informer, self._asked, self._hosts = informer, {}, {}
-        self._rank = self.stored.version if self.stored.unschedulable else None
+        self._ranks = {self.stored.state: self.stored.version} if self.stored.unschedulable else {}
         self.poll(now)
 
     def poll(self, now: datetime) -> None:

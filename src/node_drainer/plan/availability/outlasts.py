@@ -12,10 +12,11 @@ from functools import cache
 from math import inf
 
 from node_drainer.model.cluster import Node, Pod
+from node_drainer.model.outcome import Outcome
 from node_drainer.model.record import EMPTY
 from node_drainer.plan import causes
 from node_drainer.plan.availability import surge
-from node_drainer.plan.causes import clocks
+from node_drainer.plan.causes import clocks, records
 from node_drainer.plan.causes.deadlines import Deadlines, deadlines_of, latest_start
 from node_drainer.plan.pods.verdicts import verdict
 from node_drainer.plan.snapshot import Snapshot
@@ -80,11 +81,13 @@ def prospects(snapshot: Snapshot) -> Callable[[Pod], Prospect]:
 def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadlines: Deadlines) -> Prospect:
     now, record, drain, ours = snapshot.now, node.record or EMPTY, policy.spec.drain, node is snapshot.node
     decided, going = verdict(pod, node, drain, now), surge.is_surged(snapshot, pod) or snapshot.asked(pod)
-    if not (ours or record.started_at):
+    active = causes.active(node, now)
+    # A node that the policy only cordons keeps its pods until AWS comes. If it drains after all, it takes a new rank.
+    idle = record.outcome is Outcome.CORDONED and not records.is_evicting(record, now)
+    if not ours and (not record.started_at or (idle and all(causes.can_cancel(c, policy, now) for c in active))):
         # While Nodes cannot be written, another drain may be unseen. Only waves and names can order the pods then.
         rank = _OURS_UNRANKED if snapshot.cordon_error else inf
         return Prospect((rank, decided.order, pod.name), going or node.state in ("draining", "drained"))
-    active = causes.active(node, now)
     left_behind = decided.behavior == "Skip" or (active and causes.strongest(active, policy) is not Action.DRAIN)
     ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []

@@ -189,6 +189,8 @@ def _opened(node: Node, record: Record, policy: Policy, now: datetime) -> Record
         return replace(fresh, changed=record.changed, boot_id=node.boot_id, started_at=now, operator=operator)
     if record.outcome is Outcome.DRAINED:  # A Spot drain passes the last gates sooner than an answer may.
         record = replace(record, passed=tuple(stage for stage in record.passed if stage != "preTerminate"))
+    if record.outcome is Outcome.CORDONED and not is_evicting(record, now):  # Other drains have relied on its pods.
+        record = replace(record, rank=None)
     if record.outcome in EMPTIED:  # `finished_at` stays, to say that it was empty before.
         return replace(record, outcome=None, forced_at=None, forced_by=None, held_since={})
     return replace(record, outcome=None, finished_at=None, held_since={}) if record.outcome else record

@@ -62,7 +62,8 @@ class FakeClock(Clock):
         return None
 
     def _busy(self):
-        return not self._hasty and (_asking or any(map(self._about_to_exit, self._box.kube.list("/api/v1/pods"))))
+        pods = "/api/v1/pods"
+        return not self._hasty and (bool(_asking) or any(map(self._about_to_exit, self._box.kube.list(pods))))
 
     def _about_to_exit(self, pod):
         meta = pod["metadata"]

@@ -18,6 +18,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KUBECONFIG=os.devnull,
 )
+gc.set_threshold(50_000)  # The collector would otherwise take a fifth of the time.
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,7 @@ def sandbox():
     # Imported here so that tests of pure code do not wait for moto to load.
     from node_drainer.sandbox import Sandbox
 
+    _share_sdk_methods()
     with Sandbox() as sandbox:
         gc.freeze()  # Every collection would otherwise walk moto and the SDK's models.
         yield sandbox
@@ -39,6 +41,20 @@ def box(sandbox):
     called = sandbox.cloud.seen - {"sts:GetCallerIdentity", "lambda:Invoke", "logs:FilterLogEvents"}
     sandbox.cloud.seen.clear()
     assert called <= _role(), "the template's role must cover every AWS call"
+
+
+def _share_sdk_methods():
+    """Each test starts the function cold, and a new client would define every call of its service again."""
+    from botocore.client import ClientCreator
+
+    create, made = ClientCreator._create_methods, {}
+
+    def shared(creator, model):
+        if model.service_name not in made:
+            made[model.service_name] = create(creator, model)
+        return dict(made[model.service_name])
+
+    ClientCreator._create_methods = shared
 
 
 @cache

@@ -11,6 +11,7 @@ from node_drainer.model.record import Cause, Kind
 from node_drainer.policy.drain_policy import Action, Policy
 
 _LONGEST_HOOK = seconds(48 * 3600)
+_BY_STRENGTH = list(Action)
 _LINGER = seconds(600)
 _CLOCK_SKEW = seconds(300)
 _LONGEST_WARNING = seconds(24 * 3600)
@@ -71,7 +72,7 @@ def actionable(node: Node, now: datetime) -> list[Cause]:
 
 
 def strongest(causes: Iterable[Cause], policy: Policy) -> Action:
-    return max((policy.action(cause.kind) for cause in causes), key=list(Action).index, default=Action.NONE)
+    return max((policy.action(cause.kind) for cause in causes), key=_BY_STRENGTH.index, default=Action.NONE)
 
 
 def deadline(causes: Iterable[Cause]) -> datetime | None:

@@ -651,7 +651,8 @@ spec:
                         type: boolean
                       timeoutSeconds:
                         default: 300
-                        description: The longest wait.
+                        description: After this long a surge counts as failed. The old pod still serves on, unless its rollout
+                          may do without it.
                         maximum: 31536000
                         minimum: 1
                         type: integer

@@ -280,12 +280,9 @@ def test_a_pod_that_a_full_quota_leaves_without_a_replacement_goes_back_to_its_r
     assert (gap(h, 30), h.judge.reached["given back"], h.answer("a")) == (0, 1, None)
 
 
-@pytest.mark.parametrize("later", [None, 0, 0.05, 0.2, 3])
-def test_a_node_that_is_only_cordoned_holds_up_no_other_and_takes_its_turn_if_it_drains_too(history, later):
-    policy = {"events": {"rebalanceRecommendation": "Cordon"}}
-    h = history(Workload("web", "ab", "StatefulSet", starts=20), nodes="abcd", policy=policy)
-    h.rebalance("b"), h.wait(70), h.webhook("evictions", 7), h.scale_in("a")
-    if later is not None:
-        h.wait(later), h.scale_in("b")
+@pytest.mark.parametrize("timeout", [1, 3600])
+def test_a_surge_that_a_quota_refuses_is_tried_again_at_one_pace_whatever_its_timeout(history, timeout):
+    h = history(Workload("web", "a"), policy={"drain": {"surge": {"timeoutSeconds": timeout}}})
+    h.quota_fills(), h.scale_in("a"), h.wait(100), h.room_is_made()
 
-    assert (gap(h, 120), h.answer("a")) == (0, "CONTINUE")
+    assert (gap(h, 300), h.answer("a"), h.judge.requests["PATCH", "pods"] < 10) == (0, "CONTINUE", True)

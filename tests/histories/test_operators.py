@@ -33,3 +33,13 @@ def test_a_timeout_of_zero_floods_no_node_with_counts(history):
     h.scale_in("a"), h.wait(50)
 
     assert h.judge.requests["PATCH", "nodes"] < 50
+
+
+@pytest.mark.parametrize("on", ["aa", "ab"])
+def test_a_pod_that_exits_slowly_keeps_its_sibling_however_short_the_timeout(history, on):
+    web, drain = Workload("web", on, "Database", starts=20, exits=100, grace=120), {"timeoutSeconds": 0}
+    h = history(web, nodes="abcd", policy={"drain": drain | {"onTimeout": "Hold"}})
+    for name in sorted(set(on)):
+        h.scale_in(name)
+
+    assert gap(h, 300) == 0

@@ -82,6 +82,7 @@ class NodeCache:
         fresh = ((host, node) for host, (node, until) in self._hosts.items() if now <= until)
         hosts = {host: node for host, node in fresh if not node or draining.get(host, node).version <= node.version}
         out = {*draining, *(node.name for node in hosts.values() if node and node.state)}
+        seen_to_drain = self.stored.unschedulable and self.stored.state == self.node.state
         kinds = (informer.of_kind(source.decode) for source in sources.WORKLOADS.values())
         return Snapshot(
             self.node,
@@ -95,7 +96,7 @@ class NodeCache:
             attempts=self.attempts,
             surges=self.surges,
             control_plane=self._plane,
-            rank=self._ranks.get(self.stored.state),
+            rank=self._ranks.get(self.node.state),
             peers=draining,
             hosts=hosts,
             elsewhere=others,
@@ -108,7 +109,7 @@ class NodeCache:
             shutting_down=bool(self.account and self.account.shutting_down),
             balancers=self.balancers.balancers if self.balancers else (),
             balancers_at=self.balancers.read_at if self.balancers else None,
-            cordon_error=None if self.stored.unschedulable else self.write_error,
+            cordon_error=None if seen_to_drain else self.write_error,
             unread=self._unread,
         )
 

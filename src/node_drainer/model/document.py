@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 def _describe(schema: dict[str, Any], model: type) -> None:
     """Gives each field its docstring. pydantic's own option would read them all at every cold start."""
-    for base in (base for base in model.__mro__ if base not in BaseModel.__mro__):
+    for base in (base for base in reversed(model.__mro__) if base not in BaseModel.__mro__):
         for pair in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(base)).body[0])):
             match pair:
                 case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(words)):

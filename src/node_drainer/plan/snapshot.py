@@ -89,7 +89,7 @@ class Snapshot:
     claims: Mapping[tuple[str, str], Claim | None] = field(default_factory=dict)
     """The claims that have been read, by namespace and name."""
     cordon_error: str | None = None
-    """Why the cordon is not in the cluster, if a hard deadline makes us go on without it."""
+    """Why the cordon or our state label is not in the cluster, if a hard deadline makes us go on without it."""
     unread: Mapping[Read, DrainerError] = field(default_factory=dict)
     """What could not be read, and why."""
 
@@ -139,6 +139,11 @@ class Snapshot:
     def after(self, start: datetime, length: float) -> datetime:
         """When a wait of `length` seconds ends. Its clock stands still while the drain is paused."""
         return clocks.after(self.node, self.policy, self.now, start, length)
+
+    def until(self, since: datetime | None, length: float) -> datetime | None:
+        """The same, or None once it has ended. With no `since`, it begins now."""
+        until = self.after(since or self.now, length)
+        return until if length and self.now < until else None
 
     def says(self, does: str, would: str) -> str:
         """The words for a message. A plan for a node that is not draining says what would happen."""

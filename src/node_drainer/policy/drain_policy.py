@@ -80,6 +80,8 @@ class Timed(Switch):
 
 
 class Surge(Timed):
+    timeout_seconds: int = Field(300, ge=1, le=YEAR)
+    """After this long a surge counts as failed. The old pod still serves on, unless its rollout may do without it."""
     on_cordon: bool = False
     """On a node that someone else has cordoned, surge and evict the pods whose budget can never open."""
 

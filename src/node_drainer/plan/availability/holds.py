@@ -22,8 +22,8 @@ from node_drainer.plan.snapshot import Read, Snapshot
 _FAILED_PROBES = seconds(30)
 # A pod that has only just begun to start loses little by moving to a node that stays.
 _CHEAP_TO_RESTART = seconds(10)
-# A count that lapsed at once would be written anew in every pass, and each write would wake the next.
-_SHORTEST_COUNT = 10
+# However short the timeout, an operator's count must stand until the next worker can renew it.
+_SHORTEST_COUNT = 120
 _READS = (Read.BUDGETS, Read.WORKLOADS, Read.CLAIMS, Read.PEERS, Read.PODS_ELSEWHERE, Read.HOSTS)
 
 

@@ -208,5 +208,4 @@ def _siblings(snapshot: Snapshot, service: Service) -> list[Pod]:
 
 
 def _until(snapshot: Snapshot, since: datetime) -> datetime | None:
-    until = snapshot.after(since, seconds_of(snapshot.policy.spec.drain.load_balancers))
-    return until if snapshot.now < until else None
+    return snapshot.until(since, seconds_of(snapshot.policy.spec.drain.load_balancers))

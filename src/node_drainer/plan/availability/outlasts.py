@@ -84,7 +84,8 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     active = causes.active(node, now)
     # A node that the policy only cordons keeps its pods until AWS comes. If it drains after all, it takes a new rank.
     idle = record.outcome is Outcome.CORDONED and not records.is_evicting(record, now)
-    if not ours and (not record.started_at or (idle and all(causes.can_cancel(c, policy, now) for c in active))):
+    far_off = (c.voluntary and (not causes.near(c.deadline, now) or causes.can_cancel(c, policy, now)) for c in active)
+    if not ours and (not record.started_at or (idle and all(far_off))):
         # While Nodes cannot be written, another drain may be unseen. Only waves and names can order the pods then.
         rank = _OURS_UNRANKED if snapshot.cordon_error else inf
         return Prospect((rank, decided.order, pod.name), going or node.state in ("draining", "drained"))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from node_drainer.model import names
-from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Pod, Workload, workload_key
 from node_drainer.model.removal import Removal, Reply, Surge
 from node_drainer.plan.phase import in_progress
@@ -80,9 +79,9 @@ class Surges:
                 self._send(pod, Surge.GIVE_BACK)
             return False
         if not is_surged(snapshot, pod):
-            # One that was given back is tried again after the surge's timeout, or sooner if AWS will not wait for that.
+            # One that was given back is tried again after five minutes, or sooner if AWS will not wait for that.
             hurried = snapshot.hurried
-            again = _is_overdue(snapshot, pod) or (hurried and pod.surge and snapshot.now >= pod.surge.at + seconds(10))
+            again = pod.surge and snapshot.now >= snapshot.after(pod.surge.at, 10 if hurried else 300)
             given_back = pod.surge and has_failed(snapshot, pod) and not again
             if given_back or not pod.ready or snapshot.asked(pod) or why_not(snapshot, pod, workload):
                 return False

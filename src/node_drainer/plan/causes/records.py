@@ -86,6 +86,8 @@ def sync(node: Node, policy: Policy, now: datetime) -> Node:
     node = _without(node, [cause for cause in node.causes if cause.closed and not cause.started], now)
     if not node.unschedulable and causes.awaits_aws(node, now):
         node = reopened(node, policy, now)
+    elif node.record and node.record.outcome is Outcome.CORDONED and _cordon_falls_short(node, policy, now):
+        node = node.with_record(_opened(node, node.record, policy, now))
     if node.record and in_progress(node, now):
         drain = causes.strongest(causes.active(node, now), policy) is Action.DRAIN
         paused = clocks.holding(node, policy, now) is not None
@@ -121,6 +123,13 @@ def is_evicting(record: Record, now: datetime) -> bool:
     return record.evictions_land_by is not None and now < record.evictions_land_by
 
 
+def _cordon_falls_short(node: Node, policy: Policy, now: datetime) -> bool:
+    """Whether AWS is still to come, and the policy now says to drain or someone has uncordoned the node."""
+    coming = (cause for cause in causes.actionable(node, now) if cause.deadline and not causes.expired(cause, now))
+    action = Action.NONE if policy.load_error else causes.strongest(coming, policy)
+    return action is Action.DRAIN or (action is Action.CORDON and not node.unschedulable)
+
+
 def _with_voluntary(record: Record, cause: Cause, policy: Policy, now: datetime) -> Record:
     alike = (c for c in record.causes if c.kind is cause.kind and (c.id == cause.id or c.kind is Kind.REBALANCE))
     same = next((other for other in alike if not other.closed or other.id == cause.id), None)
@@ -152,8 +161,8 @@ def _sync_cause(node: Node, cause: Cause, policy: Policy, now: datetime) -> Node
         due = asked or (causes.urgent(cause, policy, now) and in_progress(node, now))
         return start_cause(node, cause, policy, now) if due and policy.action(cause.kind) is not Action.NONE else node
     # Only a rebalance drain gives up. A cycle keeps its own time, and maintenance has its last call.
-    limit = policy.spec.drain.timeout_seconds
-    late = cause.kind is Kind.REBALANCE and now >= clocks.after(node, policy, now, cause.started_at, limit)
+    limit, drains = policy.spec.drain.timeout_seconds, policy.action(cause.kind) is not Action.CORDON
+    late = cause.kind is Kind.REBALANCE and drains and now >= clocks.after(node, policy, now, cause.started_at, limit)
     return close_cause(node, cause) if late and in_progress(node, now) else node
 
 
@@ -189,8 +198,8 @@ def _opened(node: Node, record: Record, policy: Policy, now: datetime) -> Record
         return replace(fresh, changed=record.changed, boot_id=node.boot_id, started_at=now, operator=operator)
     if record.outcome is Outcome.DRAINED:  # A Spot drain passes the last gates sooner than an answer may.
         record = replace(record, passed=tuple(stage for stage in record.passed if stage != "preTerminate"))
-    if record.outcome is Outcome.CORDONED and not is_evicting(record, now):  # Other drains have relied on its pods.
-        record = replace(record, rank=None)
+    if record.outcome is Outcome.CORDONED:  # Its waits begin now, and other drains have relied on its pods.
+        record = replace(record, started_at=now, rank=record.rank if is_evicting(record, now) else None)
     if record.outcome in EMPTIED:  # `finished_at` stays, to say that it was empty before.
         return replace(record, outcome=None, forced_at=None, forced_by=None, held_since={})
     return replace(record, outcome=None, finished_at=None, held_since={}) if record.outcome else record

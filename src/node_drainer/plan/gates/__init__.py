@@ -48,7 +48,7 @@ def _delay(stage: Stage, snapshot: Snapshot) -> list[Blocker]:
         name, since, delay = "preDrainDelaySeconds", record.started_at, drain.pre_drain_delay_seconds
     else:
         name, since, delay = "postDrainDelaySeconds", record.emptied_at, drain.post_drain_delay_seconds
-    until = _until(snapshot, since, delay)
+    until = snapshot.until(since, delay)
     holds = snapshot.says(f"holds the drain until {until and stamp(until)}", f"would hold the drain for {delay} s")
     return [Blocker(Reason.DELAYED, name, f"{name} {holds}", until)] if until else []
 
@@ -61,7 +61,7 @@ def _volumes(snapshot: Snapshot) -> list[Blocker]:
         count, which = len(extra), f" ({', '.join(capped(extra, 3))})"
     else:  # While no VolumeAttachment or claim names them, volumes can only be counted.
         count, which = snapshot.node.volumes_attached - len(claims), ""
-    until = _until(snapshot, snapshot.record.emptied_at, snapshot.policy.spec.drain.volume_detach_seconds)
+    until = snapshot.until(snapshot.record.emptied_at, snapshot.policy.spec.drain.volume_detach_seconds)
     if count <= 0 or until is None:
         return []
     message = f"{count} volumes of evicted pods are still attached{which}; we wait for them until {stamp(until)}"
@@ -72,7 +72,7 @@ def awaits_replacement(snapshot: Snapshot) -> datetime | None:
     """Until when the drain would wait for capacity. A control-plane node's replacement needs its etcd volumes."""
     only_terminated = all(cause.kind is Kind.TERMINATION for cause in causes.active(snapshot.node, snapshot.now))
     wait = seconds_of(snapshot.policy.spec.drain.wait_for_replacement)
-    until = _until(snapshot, snapshot.record.started_at, wait) if "preDrain" not in snapshot.record.passed else None
+    until = snapshot.until(snapshot.record.started_at, wait) if "preDrain" not in snapshot.record.passed else None
     moving = [verdict.pod for verdict in snapshot.must_go if verdict.pod.controller != "DaemonSet"] if until else []
     if not (until and only_terminated and snapshot.node.ready and moving) or snapshot.node.control_plane:
         return None
@@ -102,11 +102,6 @@ def _cordon(snapshot: Snapshot) -> list[Blocker]:
     """An empty node that is not cordoned can fill again, so its worker stays until last call."""
     message = f"the node is not cordoned, so new pods may land on it: {snapshot.cordon_error}"
     return [Blocker(Reason.NODE_WRITE_FAILED, "node", message)] if snapshot.cordon_error else []
-
-
-def _until(snapshot: Snapshot, since: datetime | None, wait: int) -> datetime | None:
-    until = snapshot.after(since or snapshot.now, wait)
-    return until if wait and snapshot.now < until else None
 
 
 _GATES: dict[Stage, Sequence[Callable[[Snapshot], list[Blocker]]]] = {

@@ -3,7 +3,6 @@
 from datetime import datetime
 
 from node_drainer.model.clock import seconds
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.plan.snapshot import Snapshot
 
@@ -28,11 +27,7 @@ def current(snapshot: Snapshot) -> tuple[list[Verdict], datetime | None]:
     due, later = [], []
     for verdict in verdicts:
         shares = verdict.pod.controller != "DaemonSet" and verdict.order in starts
-        start = (
-            min(filter(None, [starts[verdict.order], latest_start(at, snapshot.policy, verdict.pod)]))
-            if shares
-            else None
-        )
+        start = min(filter(None, [starts[verdict.order], snapshot.latest_start(verdict.pod)])) if shares else None
         if verdict.order == first or (start and start <= snapshot.now):
             due.append(verdict)
         elif start:

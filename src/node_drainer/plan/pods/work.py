@@ -3,7 +3,6 @@
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.plan import causes
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.plan.snapshot import Snapshot
 
@@ -20,7 +19,7 @@ def blocker(snapshot: Snapshot, verdict: Verdict) -> Blocker | None:
     job = snapshot.workloads.get(str(pod.workload)) if causes.near(deadlines.hard, now) and not asks else None
     if job and job.retries >= sum(other.workload == pod.workload and not other.finished for other in snapshot.pods):
         return None
-    ends = [latest_start(deadlines, snapshot.policy, pod), None if asks and runs else deadlines.waits_end]
+    ends = [snapshot.latest_start(pod), None if asks and runs else deadlines.waits_end]
     if (until := min(filter(None, ends), default=None)) and now >= until:
         return None
     waits = f"we {snapshot.says('wait', 'would wait')} for it to finish{f' until {stamp(until)}' if until else ''}"

@@ -31,11 +31,14 @@ def is_in_the_way(pod: Pod, budgets: Iterable[Budget], replicas: int | None = No
 def requests(snapshot: Snapshot) -> PodRequests:
     """Surges each such pod, and evicts it once its replacement is available."""
     found, holds, surges = PodRequests(snapshot), Holds(snapshot), surge.Surges(snapshot)
+    # A surge opens the budget for a moment, and its watch can show that for longer than the evicted pod is there.
+    begun = {last.removal.pod.workload for last in snapshot.surges.values()}
     for verdict in snapshot.must_go:
         pod, workload = verdict.pod, holds.workload(verdict.pod)
         if verdict.behavior != "Evict" or pod.asks_to_stay(snapshot.now):
             continue
-        if not is_in_the_way(pod, snapshot.budgets_of(pod), workload.replicas):
+        follows = pod.workload in begun and not (pod.surge or pod.deletion_at)
+        if not (follows or is_in_the_way(pod, snapshot.budgets_of(pod), workload.replicas)):
             continue
         # The node stays in its load balancers, so they would still send to a Local Service's pod when we evicted it.
         local = any(service.local and service.selects(pod) for service in snapshot.services or ())

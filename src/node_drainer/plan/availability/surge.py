@@ -54,7 +54,7 @@ def is_replaced(
 ) -> bool:
     """Whether a surged pod's controller has made its replacements, and each pod made since then `counts`."""
     owned = _owned(snapshot, others)
-    new = [other for other in owned if pod.surged and pod.surge and other.created_at >= pod.surge.at]
+    new = [other for other in owned if _made_since(other, pod)]
     return bool(new) and len(owned) >= workload.replicas and all(map(counts, new))
 
 
@@ -85,7 +85,7 @@ class Surges:
             given_back = pod.surge and has_failed(snapshot, pod) and not again
             if given_back or not pod.ready or snapshot.asked(pod) or why_not(snapshot, pod, workload):
                 return False
-            ahead = sum(map(self._is_ahead, others)) + self._planned[pod.workload]
+            ahead = sum(self._is_ahead(other, pod) for other in others) + self._planned[pod.workload]
             if ahead >= workload.max_surge and not hurried:
                 return False
         self._send(pod, Surge.START)
@@ -99,10 +99,13 @@ class Surges:
         ):
             self.removals.append(Removal(pod, surge=surge))
 
-    def _is_ahead(self, other: Pod) -> bool:
-        """Whether it takes up maxSurge, or soon will."""
+    def _is_ahead(self, other: Pod, pod: Pod) -> bool:
+        """Whether it takes up maxSurge, or soon will. It does not if `pod` is its replacement, which it waits for."""
         first = other.ready and other.node in self._earlier
-        return not other.deletion_at and (first or is_surged(self._snapshot, other))
+        # Times are in whole seconds, so a pod on the same node that was Ready all along can seem to be new.
+        old = pod.node == other.node and other.surge and pod.ready_at and pod.ready_at <= other.surge.at
+        surging = is_surged(self._snapshot, other) and (old or not _made_since(pod, other))
+        return not other.deletion_at and bool(first or surging)
 
     @cached_property
     def _earlier(self) -> set[str]:
@@ -111,6 +114,10 @@ class Surges:
         turns = now < snapshot.after(ours.cleared_at or now, snapshot.policy.spec.drain.surge.timeout_seconds)
         draining = (peer for peer in snapshot.peers.values() if turns and in_progress(peer, now))
         return {peer.name for peer in draining if peer.record and (peer.record.rank or 0) < (ours.rank or 1)}
+
+
+def _made_since(pod: Pod, surged: Pod) -> bool:
+    return surged.surged and surged.surge is not None and pod.created_at >= surged.surge.at
 
 
 def _owned(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Pod]:

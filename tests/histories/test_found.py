@@ -406,3 +406,28 @@ def test_a_worker_reads_again_before_it_evicts_once_its_node_can_be_written(hist
     h = history(*workloads, policy={"drain": {"onTimeout": "Hold"}}, seconds_in={"Terminating": 0.5}, seed=4714312)
     h.webhook("nodes", "down"), h.scale_in("b"), h.replace("a"), h.wait(50)
     assert h.evicted() == []  # The webhook goes when the history winds down, and the judge sees what follows.
+
+
+def test_a_replacement_that_lands_on_a_node_about_to_drain_is_surged_in_its_turn(history):
+    web = Workload("web", budget=("maxUnavailable", 0))
+    h = history(web, policy={"drain": {"surge": {"onCordon": True}}}, seed=10004729)
+    h.others_cordon("a"), h.sweep(), h.wait(1), h.replace("b"), h.wait(150)
+    assert h.answer("b") == "CONTINUE"
+    assert len(h.evicted()) == 2
+
+
+def test_pods_that_take_turns_under_a_budget_do_not_flood_the_node_with_writes(history):
+    h = history(Workload("web", "a" * 12, budget=("maxUnavailable", 1), max_surge=0, starts=0.2))
+    h.scale_in("a"), h.wait(30)
+    assert h.answer("a") == "CONTINUE"
+    assert h.judge.requests["PATCH", "nodes"] < 30  # One for each pod, one a second, and the drain's own.
+
+
+def test_a_replacement_that_lands_beside_its_surged_pod_is_surged_in_its_turn(history):
+    h = history(Workload("web", starts=5))
+    h.cluster_fills(), h.scale_in("a"), h.wait(20), h.outage("cluster", 10), h.others_uncordon("a")
+    h.cluster.room["a"] += 1
+    h.cluster.sync_soon(*h.cluster.controllers), h.wait(9)
+    assert [pod.ready for pod in h.cluster.on("a")] == [True, True]
+    h.room_is_made(), h.wait(100)
+    assert h.answer("a") == "CONTINUE"

@@ -151,7 +151,8 @@ class DrainLoop:
             return self._now() if error.retry_after else retry_at
         self._backoff.recovered("pass")
         timers = [self._step.wake_at, self._cache.poll_at, self._heartbeat_at if self._step.heartbeat else None]
-        return None if done else min(filter(None, [*timers, self._evictions.widen()]), default=self._ctx.stop_at)
+        timers += [self._writer.show_at, self._evictions.widen()]
+        return None if done else min(filter(None, timers), default=self._ctx.stop_at)
 
     def _pass(self) -> bool:
         """Returns whether the drain is over."""
@@ -174,7 +175,7 @@ class DrainLoop:
         decided_for = cache.node.causes
         # A failed answer stays in the conditions until one gets through.
         if not (step.answer and conditions.shows_answer_failed(cache.node)):
-            self._writer.show(step)
+            self._writer.show(step, at_once=False)
         # The reply to that write may show a new cause, which this step must not conclude.
         if cache.node.causes != decided_for or (step.answer and self._take_policy()):
             return self._pass()
@@ -326,6 +327,8 @@ class DrainLoop:
     def _end_shift(self) -> tuple[Blocker, ...]:
         if self._step.held:
             self._ctx.report.measure(Held=1)
+        if self._writer.show_at:
+            self._writer.show(self._step)
         self._writer.report_blockers(self._step)
         if not (self._backoff.failures["pass"] or self._backoff.failures["write"]):
             with suppress(Unavailable):

@@ -24,6 +24,8 @@ class NodeWriter:
         self._next: dict[str, datetime] = {}
         self._tried_rank = self._busy = False
         self._shown: tuple[Sequence[Condition], str | None] | None = None
+        self._reword_at = self._now()
+        self.show_at: datetime | None = None
         # A Node that cannot be written cannot keep the digest of what was reported. Its condition stands in for that.
         self._reported_unwritable = any(found.reason == Reason.NODE_WRITE_FAILED for found in cache.node.conditions)
 
@@ -73,8 +75,8 @@ class NodeWriter:
         if unreported and node.record and node.record.outcome:
             self._ctx.report.finished(node, node.record.outcome, left)
 
-    def show(self, step: Step) -> None:
-        """Writes the step's conditions, with the failures that last."""
+    def show(self, step: Step, *, at_once: bool = True) -> None:
+        """Writes the step's conditions, with the failures that last. New words alone can be put off until `show_at`."""
         cache, failures = self._cache, self._backoff.failures
         faults = (
             []
@@ -88,15 +90,19 @@ class NodeWriter:
         # In a wave of Spot warnings, the news that pods are leaving would crowd out other nodes' evictions.
         leaving = step.blockers and all(blocker.reason is Reason.PODS_LEAVING for blocker in step.blockers)
         put_off = leaving and self._busy and self.hurried and not (stuck or cache.node.conditions)
+        # Pods that take turns under a budget change the reason and the message several times each.
+        reworded = self._shown and stuck == self._shown[1] and _statuses(wanted) == _statuses(self._shown[0])
+        early = reworded and step.blockers and not (at_once or step.outcome) and self._now() < self._reword_at
+        self.show_at = self._reword_at if early and (wanted, stuck) != self._shown else None
 
         def write(timeout: float) -> None:
             timeout = self._ctx.nodes.in_time(timeout)
             cache.observe(self._ctx.kube.set_conditions(cache.stored, wanted, self._now(), timeout, stuck))
-            self._shown = wanted, stuck
+            self._shown, self._reword_at = (wanted, stuck), self._now() + seconds(1)
 
         try:
             # Two workers can word things differently. If each corrected the other, they would wake each other for ever.
-            if (wanted, stuck) != self._shown and not put_off:
+            if (wanted, stuck) != self._shown and not (put_off or early):
                 self._paced("status", write, wait=last)
         except DrainerError as error:
             log.warning("could not write the conditions", node=cache.node.name, error=str(error))
@@ -132,3 +138,7 @@ class NodeWriter:
             self._busy = took > seconds(0.25)
             self._next[what] = self._now() + (10 * took if took > seconds(1.5) else pause)
         return True
+
+
+def _statuses(shown: Sequence[Condition]) -> dict[str, bool]:
+    return {condition.type: condition.status for condition in shown}

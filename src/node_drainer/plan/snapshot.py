@@ -134,7 +134,8 @@ class Snapshot:
         if (last := self.attempts.get(pod.uid)) is None:
             return False
         sent = last.reply is Reply.PENDING and last.before is not Reply.REFUSED
-        return sent or last.reply is Reply.ACCEPTED or (last.removal.delete and last.reply is not Reply.REFUSED)
+        deleting = last.removal.delete and last.reply not in (Reply.REFUSED, Reply.BUSY)
+        return sent or deleting or last.reply is Reply.ACCEPTED
 
     def after(self, start: datetime, length: float) -> datetime:
         """When a wait of `length` seconds ends. Its clock stands still while the drain is paused."""

@@ -83,7 +83,8 @@ def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
     # A surged pod's budget opens a moment after its replacement is Ready, so an earlier refusal says nothing.
     never_opens = not pod.ready or (not pod.surged and any(budget.needed >= budget.expected for budget in budgets))
-    return not pod.protected and last is not None and last.refused and (last.answer is Reply.REFUSED or never_opens)
+    lasting = last and (last.removal.delete or last.answer is Reply.REFUSED or (last.refused and never_opens))
+    return bool(lasting) and not pod.protected
 
 
 def consequence(snapshot: Snapshot, verdict: Verdict, staying: Sequence[Verdict]) -> str:

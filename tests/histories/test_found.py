@@ -431,3 +431,18 @@ def test_a_replacement_that_lands_beside_its_surged_pod_is_surged_in_its_turn(hi
     assert [pod.ready for pod in h.cluster.on("a")] == [True, True]
     h.room_is_made(), h.wait(100)
     assert h.answer("a") == "CONTINUE"
+
+
+def test_a_pod_that_turns_ready_while_its_delete_fails_is_kept(history):
+    h = history(Workload("web", "aa", budget=("maxUnavailable", 1), starts=20), policy=timeout("Auto"))
+    h.pods_fail("a", 150), h.scale_in("a"), h.wait(5), h.webhook("deletes", "down"), h.wait(150)
+    assert h.judge.requests["DELETE", "pods"] > 0
+    h.webhook("deletes", None), h.wait(90)
+    assert (h.deleted(), h.answer("a")) == ([], "CONTINUE")
+
+
+def test_a_wait_for_capacity_does_not_run_out_while_the_node_cannot_be_cordoned(history):
+    policy = {"drain": {"waitForReplacement": {"timeoutSeconds": 15}}}
+    h = history(Workload("web", "aaaabbc", "ReplicaSet"), policy=policy, first_sweep=60, seed=11009689)
+    h.webhook("nodes", "down"), h.replace("c"), h.wait(30), h.webhook("nodes", None), h.wait(5)
+    assert (h.cordoned(), h.evicted()) == ("c", [])

@@ -158,6 +158,7 @@ class DrainLoop:
         """Returns whether the drain is over."""
         cache = self._cache
         self._take_policy()
+        self._writer.begin_again()
         if not self._loaded:
             self._load(with_node=self._backoff.failures["pass"] > 0)
         elif cache.poll_at and self._now() >= cache.poll_at:

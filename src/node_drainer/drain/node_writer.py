@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 from node_drainer.drain.backoff import Backoff
@@ -12,6 +13,7 @@ from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Condition, Node
 from node_drainer.model.errors import Conflict, DrainerError, Unavailable
 from node_drainer.model.outcome import HOLDS, Reason, dump_stuck
+from node_drainer.model.record import EMPTY
 from node_drainer.plan import causes, conditions, progress
 from node_drainer.plan.drain import Step
 from node_drainer.plan.phase import in_progress
@@ -32,6 +34,12 @@ class NodeWriter:
     @property
     def hurried(self) -> bool:
         return causes.near(causes.hard_deadline(self._cache.node, self._now()), self._now())
+
+    def begin_again(self) -> None:
+        """A drain that cannot be written has not begun, so its waits do not run out, unless AWS will not wait."""
+        cache, record = self._cache, self._cache.node.record or EMPTY
+        if record.started_at and not ((cache.stored.record or EMPTY).started_at or self.hurried):
+            cache.node = cache.node.with_record(replace(record, started_at=self._now()))
 
     def save(self, node: Node, *, wait: bool, left: Sequence[str] = ()) -> None:
         """With `wait` it takes as long as a webhook may, and raises if it fails. Otherwise it may be put off."""

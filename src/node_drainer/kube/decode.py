@@ -192,6 +192,7 @@ def workload(kind: str, raw: Json) -> Workload:
         replicas=replicas,
         name=meta["name"],
         ready=status.get("readyReplicas") or 0,
+        available=status.get("availableReplicas") or 0,
         selector=(spec.get("selector") or {}).get("matchLabels") or {},
         max_unavailable=int(share(rolling.get("maxUnavailable", 1 if kind == "StatefulSet" else "25%"))),
         max_surge=ceil(share(rolling.get("maxSurge", "25%"))) if rolls else 0,

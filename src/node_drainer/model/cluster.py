@@ -263,6 +263,7 @@ class Workload:
     replicas: int
     name: str = ""
     ready: int = 0
+    available: int = 0
     selector: Mapping[str, str] = field(default_factory=dict)
     """Its matchLabels."""
     max_unavailable: int = 0

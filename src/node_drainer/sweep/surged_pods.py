@@ -33,8 +33,8 @@ def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, W
     owner = workloads("ReplicaSet", pod.namespace).get(key)
     if pod.surged and pod.ready and not (owner and owner.ready < owner.replicas):
         deployment = workloads("Deployment", pod.namespace).get(str(pod.workload))
-        if deployment and deployment.ready < minimum(pod, deployment, (), surges=True):
-            return  # Its Deployment needs it, and a rollout has left its ReplicaSet with no use for it.
+        if deployment and deployment.available < minimum(pod, deployment, (), surges=True):
+            return  # Its Deployment needs it, and its ReplicaSet would delete it as one too many.
     if not (pod.surge.adopted or owner):
         # The garbage collector would have deleted a pod of ours with its ReplicaSet, whatever a budget or a drain says.
         reply, detail = remove(ctx.kube.api, Removal(pod), ctx.clock.now())

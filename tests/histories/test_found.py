@@ -12,6 +12,10 @@ STUCK = Workload("web", "aa", budget=("maxUnavailable", 0), max_surge=0)
 DATABASE = Workload("db", "a", "StatefulSet", ("minAvailable", 1), "ebs")
 
 
+def said(h, name):
+    return " | ".join(each.get("message", "") for each in h.cluster.nodes[name]["status"]["conditions"])
+
+
 def timeout(choice):
     return {"drain": {"timeoutSeconds": 100, "onTimeout": choice}}
 
@@ -446,3 +450,21 @@ def test_a_wait_for_capacity_does_not_run_out_while_the_node_cannot_be_cordoned(
     h = history(Workload("web", "aaaabbc", "ReplicaSet"), policy=policy, first_sweep=60, seed=11009689)
     h.webhook("nodes", "down"), h.replace("c"), h.wait(30), h.webhook("nodes", None), h.wait(5)
     assert (h.cordoned(), h.evicted()) == ("c", [])
+
+
+def test_a_pod_is_not_given_back_while_its_replacement_is_ready_and_not_yet_available(history):
+    h = history(Workload("web", starts=10, min_ready=30))
+    h.maintenance("a", 280), h.wait(1), h.maintenance_closes("a"), h.wait(35)
+    assert [pod.settled for pod in h.cluster.on("a")] == [True]
+
+
+def test_a_delete_that_keeps_failing_is_reported_as_such(history):
+    h = history(Workload("web", "ab", budget=("maxUnavailable", 0), max_surge=0), policy=timeout("Auto"))
+    h.webhook("deletes", "down"), h.scale_in("a"), h.wait(140)
+    assert "cannot be deleted" in said(h, "a")
+
+
+def test_a_failed_delete_is_not_called_a_failed_eviction(history):
+    h = history(Workload("web", "ab", budget=("maxUnavailable", 1), max_surge=0), policy=timeout("Auto"))
+    h.pods_fail("a", 110), h.pods_fail("b", 112), h.webhook("deletes", "down"), h.scale_in("a"), h.wait(119)
+    assert "cannot be evicted" not in said(h, "a")

@@ -66,6 +66,7 @@ class PodRequests:
         pod, snapshot, budget = verdict.pod, self._snapshot, self._only_budget(verdict.pod)
         expected = Attempt(Removal(pod), Reply.BUDGET if budget else Reply.REFUSED, self._now) if withheld else None
         last = expected or self._offer_eviction(pod, own_reply=own_reply)
+        last = None if last and last.removal.delete else last
         answer, words = (last.answer, last.detail[:600]) if last else (None, "")
         held, keys = snapshot.says("is", "would be"), " and ".join(sorted(b.key for b in snapshot.budgets_of(pod)))
         if answer is Reply.BUDGET:

@@ -6,6 +6,7 @@ import gc
 # What the imports create lives as long as the process, and searching it for garbage would take a tenth of a cold start.
 gc.disable()
 
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,7 +14,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from node_drainer.aws import eks
 from node_drainer.aws.account import Aws
-from node_drainer.aws.session import Session, translated
+from node_drainer.aws.session import Session
 from node_drainer.drain.context import Context
 from node_drainer.drain.dispatch import handle_notices
 from node_drainer.drain.dry_run import DryRunAws, DryRunNodeStore
@@ -44,15 +45,13 @@ def lambda_handler(event: Any, context: LambdaContext) -> Json:
 
 @cache
 def _load_ec2() -> None:
-    """Every event needs EC2's client. Its model is as large as the imports, and lives as long."""
+    """Nearly every event needs EC2's client. Its model is as large as the imports, and lives as long."""
     aws, _ = wire(Settings.from_environment())
     gc.disable()
-    try:
-        with translated("starting the AWS SDK"):
-            aws.session.client("ec2", hurry=True)
-        gc.freeze()
-    finally:
-        gc.enable()
+    with suppress(Exception):  # The first call to EC2 meets it again, and names the cause.
+        aws.session.client("ec2", hurry=True)
+    gc.freeze()
+    gc.enable()
 
 
 def handle(event: Any, context: LambdaContext, clock: Clock) -> Json:

@@ -65,3 +65,34 @@ def test_a_timeout_of_zero_does_not_undo_its_cordon(history):
     h.rebalance("a"), h.wait(100)
 
     assert h.cordoned() == "a"
+
+
+@pytest.mark.parametrize("cordon", ["rebalance", "others_cordon"])
+def test_one_that_is_empty_is_let_go_although_it_cannot_be_written(history, cordon):
+    h = history(Workload("web", "bc"), policy=REBALANCE)
+    getattr(h, cordon)("a"), h.wait(70), h.webhook("nodes", "refuses"), h.scale_in("a"), h.wait(900)
+
+    assert h.answer("a") == "CONTINUE"
+
+
+def test_one_that_cannot_be_written_does_not_list_its_pods_for_each_eviction(history):
+    h = history(Workload("web", "a" * 12, budget=("maxUnavailable", 1), max_surge=0, starts=1))
+    h.others_cordon("a"), h.webhook("nodes", "refuses"), h.spot_warning("a"), h.wait(60)
+
+    assert (len(h.evicted()), h.judge.requests["GET", "pods"] < 10) == (12, True)
+
+
+def test_its_delay_does_not_run_out_while_it_cannot_be_written(history):
+    h = history(Workload("web", "ab"), policy=REBALANCE | {"drain": {"preDrainDelaySeconds": 20}}, first_sweep=60)
+    h.rebalance("a"), h.wait(121), h.webhook("nodes", "down"), h.scale_in("a"), h.wait(30)
+    h.webhook("nodes", None), h.wait(12)
+
+    assert h.evicted() == []
+
+
+def test_no_more_pods_are_moved_off_someone_elses_cordon_once_their_budget_has_gone(history):
+    web = Workload("web", "aaaa", budget=("maxUnavailable", 0), starts=5)
+    h = history(web, policy={"drain": {"surge": {"onCordon": True}}})
+    h.others_cordon("a"), h.sweep(), h.wait(2), h.budget_goes("web"), h.wait(200)
+
+    assert h.evicted() == ["web"]

@@ -43,3 +43,11 @@ def test_a_pod_that_exits_slowly_keeps_its_sibling_however_short_the_timeout(his
         h.scale_in(name)
 
     assert gap(h, 300) == 0
+
+
+def test_a_pod_that_is_gone_is_not_counted_beside_its_replacement_although_one_watch_lags(history):
+    h = history(Workload("web", "abc", "Database", local=True), seconds_in={"Terminating": 0.5}, seed=12003161)
+    h.scale_in("a"), h.scale_in("b"), h.late(70), h.unlucky("lag", 0), h.scale_in("c"), h.wait(1)
+    h.wind_down()
+
+    assert [h.answer(name) for name in "abc"] == ["CONTINUE"] * 3

@@ -109,7 +109,8 @@ class NodeCache:
             shutting_down=bool(self.account and self.account.shutting_down),
             balancers=self.balancers.balancers if self.balancers else (),
             balancers_at=self.balancers.read_at if self.balancers else None,
-            cordon_error=None if seen_to_drain else self.write_error,
+            cordon_error=None if self.stored.unschedulable else self.write_error,
+            unseen=bool(self.write_error) and not seen_to_drain,
             unread=self._unread,
         )
 

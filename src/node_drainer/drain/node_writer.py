@@ -38,7 +38,7 @@ class NodeWriter:
     def begin_again(self) -> None:
         """A drain that cannot be written has not begun, so its waits do not run out, unless AWS will not wait."""
         cache, record = self._cache, self._cache.node.record or EMPTY
-        if record.started_at and not ((cache.stored.record or EMPTY).started_at or self.hurried):
+        if record.started_at not in (None, (cache.stored.record or EMPTY).started_at) and not self.hurried:
             cache.node = cache.node.with_record(replace(record, started_at=self._now()))
 
     def save(self, node: Node, *, wait: bool, left: Sequence[str] = ()) -> None:

@@ -26,10 +26,12 @@ def needs_fresh_read(snapshot: Snapshot, step: Step) -> bool:
     tried = {uid for uid, attempt in snapshot.attempts.items() if attempt.removal.delete}
     deletes = not old.forced_at and (new.forced_at or any(r.delete and r.pod.uid not in tried for r in step.removals))
     refilled = old.emptied_at and not new.emptied_at  # A worker whose watch lags would undo another's progress.
-    unranked = snapshot.node.unschedulable and not snapshot.cordon_error and (old.rank or 1) > (snapshot.rank or 0)
+    unranked = snapshot.node.unschedulable and not snapshot.unseen and (old.rank or 1) > (snapshot.rank or 0)
+    # One watch can still show a pod whose replacement another shows, and a count that is too high holds every drain.
+    counts_more = any(count > old.replicas.get(key, count) for key, count in new.replicas.items())
     # With no hook to answer, the watch's word will do. A sweep drains whatever lands on a node that AWS is to take.
     ends = snapshot.gone or step.answer or (step.outcome and not snapshot.hurried)
-    return bool(ends or deletes or refilled or unranked or set(new.skipped) - set(old.skipped))
+    return bool(ends or deletes or refilled or unranked or counts_more or set(new.skipped) - set(old.skipped))
 
 
 def is_outdated(snapshot: Snapshot, step: Step, now: datetime) -> bool:

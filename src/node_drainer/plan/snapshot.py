@@ -89,7 +89,9 @@ class Snapshot:
     claims: Mapping[tuple[str, str], Claim | None] = field(default_factory=dict)
     """The claims that have been read, by namespace and name."""
     cordon_error: str | None = None
-    """Why the cordon or our state label is not in the cluster, if a hard deadline makes us go on without it."""
+    """Why the cordon is not in the cluster, if a hard deadline makes us go on without it."""
+    unseen: bool = False
+    """Other drains cannot see this one, since its cordon or its state label could not be written."""
     unread: Mapping[Read, DrainerError] = field(default_factory=dict)
     """What could not be read, and why."""
 

@@ -37,7 +37,8 @@ def requests(snapshot: Snapshot) -> PodRequests:
         pod, workload = verdict.pod, holds.workload(verdict.pod)
         if verdict.behavior != "Evict" or pod.asks_to_stay(snapshot.now):
             continue
-        follows = pod.workload in begun and not (pod.surge or pod.deletion_at)
+        shut = any(budget.needed >= workload.replicas for budget in snapshot.budgets_of(pod))
+        follows = shut and pod.workload in begun and not (pod.surge or pod.deletion_at)
         if not (follows or is_in_the_way(pod, snapshot.budgets_of(pod), workload.replicas)):
             continue
         # The node stays in its load balancers, so they would still send to a Local Service's pod when we evicted it.

@@ -87,7 +87,7 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     far_off = (c.voluntary and (not causes.near(c.deadline, now) or causes.can_cancel(c, policy, now)) for c in active)
     if not ours and (not record.started_at or (idle and all(far_off))):
         # While Nodes cannot be written, another drain may be unseen. Only waves and names can order the pods then.
-        rank = _OURS_UNRANKED if snapshot.cordon_error else inf
+        rank = _OURS_UNRANKED if snapshot.unseen else inf
         return Prospect((rank, decided.order, pod.name), going or node.state in ("draining", "drained"))
     left_behind = decided.behavior == "Skip" or (active and causes.strongest(active, policy) is not Action.DRAIN)
     ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]

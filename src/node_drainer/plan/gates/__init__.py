@@ -100,7 +100,7 @@ def _balancers(snapshot: Snapshot) -> list[Blocker]:
 
 def _cordon(snapshot: Snapshot) -> list[Blocker]:
     """An empty node that is not cordoned can fill again, so its worker stays until last call."""
-    message = f"the Node cannot be written, so new pods may land on it: {snapshot.cordon_error}"
+    message = f"the node is not cordoned, so new pods may land on it: {snapshot.cordon_error}"
     return [Blocker(Reason.NODE_WRITE_FAILED, "node", message)] if snapshot.cordon_error else []
 
 

@@ -96,3 +96,11 @@ def test_no_more_pods_are_moved_off_someone_elses_cordon_once_their_budget_has_g
     h.others_cordon("a"), h.sweep(), h.wait(2), h.budget_goes("web"), h.wait(200)
 
     assert h.evicted() == ["web"]
+
+
+def test_capacity_is_awaited_although_a_worker_was_there_before_the_termination(history):
+    workloads = Workload("db", kind="StatefulSet"), Workload("api", budget=("maxUnavailable", 0), starts=20)
+    h = history(*workloads, policy={"drain": {"surge": {"onCordon": True}}}, seed=13001675)
+    h.others_cordon("a"), h.sweep(), h.wait(1), h.replace("a"), h.wait(5)
+
+    assert h.evicted() == []

@@ -70,7 +70,7 @@ def _volumes(snapshot: Snapshot) -> list[Blocker]:
 
 def awaits_replacement(snapshot: Snapshot) -> datetime | None:
     """Until when the drain would wait for capacity. A control-plane node's replacement needs its etcd volumes."""
-    only_terminated = all(cause.kind is Kind.TERMINATION for cause in causes.active(snapshot.node, snapshot.now))
+    only_terminated = {cause.kind for cause in causes.active(snapshot.node, snapshot.now)} == {Kind.TERMINATION}
     wait = seconds_of(snapshot.policy.spec.drain.wait_for_replacement)
     until = snapshot.until(snapshot.record.started_at, wait) if "preDrain" not in snapshot.record.passed else None
     moving = [verdict.pod for verdict in snapshot.must_go if verdict.pod.controller != "DaemonSet"] if until else []

@@ -468,3 +468,10 @@ def test_a_failed_delete_is_not_called_a_failed_eviction(history):
     h = history(Workload("web", "ab", budget=("maxUnavailable", 1), max_surge=0), policy=timeout("Auto"))
     h.pods_fail("a", 110), h.pods_fail("b", 112), h.webhook("deletes", "down"), h.scale_in("a"), h.wait(119)
     assert "cannot be evicted" not in said(h, "a")
+
+
+def test_a_cycle_waits_for_the_rollback_of_another_node_of_its_group(history):
+    h, spec = history(Workload("web"), seed=13005799), {"autoScalingGroups": ["workers"], "strategy": "Surge"}
+    h.cycle(spec), h.sweep(), h.wait(50), h.sweep(), h.wait(50)
+    h.cycle(spec), h.sweep(), h.wait(5), h.sweep(), h.cycle_is_deleted(), h.wait(1200)
+    assert h.account.groups["workers"].desired == 3

@@ -40,15 +40,16 @@ def before_start(target: Target, cycle: Cycle, observed: Observed) -> Iterator[s
         elif other.group == target.group and (other.uncounted or member.state == "Standby"):
             yield f"a node that was in Standby before its turn goes alone, and node {other.name} is in hand"
     yield from suspended(group)
-    if RECOVERY in node.annotations and (member.state == "Standby" or RECOVERY in node.labels):
-        yield f"node {node.name} is being put back in service; if it is not, remove its annotation {RECOVERY}"
-    if not member.serving:
-        yield f"node {node.name} is {member.state} in group {group.name}"
     for each, peer in ((each, observed.node_of[each.id]) for each in group.members if each.id in observed.node_of):
+        # A rollback has yet to give up an instance, and pods that moved to that one would keep it.
+        if RECOVERY in peer.annotations and (RECOVERY in peer.labels or (peer is node and each.state == "Standby")):
+            yield f"node {peer.name} is being put back in service; if it is not, remove its annotation {RECOVERY}"
         # While an instance is Terminating its hook has not fired, so its Node has no record of that yet.
         unannounced = each.state == "Terminating" and peer.ready and not peer.unschedulable
         if unannounced or (observed.interrupted(peer) and (peer is node or in_progress(peer, observed.now))):
             yield f"AWS is taking node {peer.name} of group {group.name}"
+    if not member.serving:
+        yield f"node {node.name} is {member.state} in group {group.name}"
     if surges(target, cycle.spec, observed) and group.load_balanced:
         absent = {own.instance_id for own in cycle.status.nodes if own.step is CycleStep.SURGING} | {member.id}
         # A replacement is InService long before it can take traffic.

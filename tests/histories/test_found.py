@@ -475,3 +475,16 @@ def test_a_cycle_waits_for_the_rollback_of_another_node_of_its_group(history):
     h.cycle(spec), h.sweep(), h.wait(50), h.sweep(), h.wait(50)
     h.cycle(spec), h.sweep(), h.wait(5), h.sweep(), h.cycle_is_deleted(), h.wait(1200)
     assert h.account.groups["workers"].desired == 3
+
+
+def test_a_member_of_etcd_does_not_pass_the_gate_ahead_of_one_whose_pod_it_would_wait_for(history):
+    h = history(Workload("queue", "ab", "StatefulSet"), policy={"voluntary": {"maxDrains": 3}}, members=3)
+    h.hold_drain("a"), h.retirement("ab", -30), h.wait(10), h.holds_lift("a"), h.wait(60)
+    assert [removal.pod.name for removal in h.judge.removals] == ["queue-0"]
+
+
+def test_a_broken_member_of_etcd_does_not_wait_for_an_earlier_one(history):
+    h = history(Workload("web", "ab"), nodes="abcd", members=3)
+    h.etcd_dies("b"), h.wait(5), h.replace("a"), h.wait(5), h.replace("b"), h.wait(5)
+    assert "healthy and staying" in said(h, "a")
+    assert "goes first" not in said(h, "b")

@@ -105,7 +105,13 @@ def _cordon(snapshot: Snapshot) -> list[Blocker]:
 
 
 _GATES: dict[Stage, Sequence[Callable[[Snapshot], list[Blocker]]]] = {
-    "preDrain": (partial(_deletion_hooks, "preDrain"), quorum.gate, _replacement, partial(_delay, "preDrain")),
+    "preDrain": (
+        partial(_deletion_hooks, "preDrain"),
+        quorum.gate,
+        quorum.in_turn,
+        _replacement,
+        partial(_delay, "preDrain"),
+    ),
     "preTerminate": (
         partial(_deletion_hooks, "preTerminate"),
         _volumes,

@@ -6,7 +6,8 @@ from node_drainer.model import names
 from node_drainer.model.cloud import Group
 from node_drainer.model.cluster import Node, Pod
 from node_drainer.model.outcome import Blocker, Reason
-from node_drainer.model.record import Kind
+from node_drainer.model.record import EMPTY, Kind
+from node_drainer.plan.phase import Phase, phase_of
 from node_drainer.plan.snapshot import ControlPlane, Snapshot
 from node_drainer.policy.drain_policy import Policy
 
@@ -36,6 +37,22 @@ def gate(snapshot: Snapshot) -> list[Blocker]:
             )
             blockers.append(Blocker(Reason.QUORUM_AT_RISK, cluster, message))
     return blockers
+
+
+def in_turn(snapshot: Snapshot) -> list[Blocker]:
+    """If we passed ahead of an earlier node, our pods would wait for theirs, and it would wait for our etcd member."""
+    plane, name = snapshot.control_plane, snapshot.node.name
+    if not (plane and all(healthy(plane, name, cluster) for cluster in clusters(plane))):
+        return []  # A broken member must be replaced before any other can go.
+    ours = {verdict.pod.workload for verdict in snapshot.must_go if verdict.pod.is_replica}
+    hosts = {pod.node for pod in snapshot.elsewhere if pod.workload in ours and pod.serving}
+    for peer in (peer for peer in snapshot.peers.values() if peer.name in hosts):
+        policy, rank = snapshot.policy.for_labels(peer.labels), (peer.record or EMPTY).rank or 0
+        waits = phase_of(peer, snapshot.now) is Phase.PRE_DRAIN and applies(peer, policy) and policy.spec.enabled
+        if waits and rank < (snapshot.record.rank or 0):
+            message = f"control-plane node {peer.name} runs pods of the same workload, and goes first"
+            return [Blocker(Reason.QUORUM_AT_RISK, "etcd", message)]
+    return []
 
 
 def before_answer(snapshot: Snapshot) -> list[Blocker]:

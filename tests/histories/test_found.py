@@ -488,3 +488,9 @@ def test_a_broken_member_of_etcd_does_not_wait_for_an_earlier_one(history):
     h.etcd_dies("b"), h.wait(5), h.replace("a"), h.wait(5), h.replace("b"), h.wait(5)
     assert "healthy and staying" in said(h, "a")
     assert "goes first" not in said(h, "b")
+
+
+def test_forcing_does_not_chase_the_replacements_that_land_on_a_node_with_no_cordon(history):
+    h = history(Workload("web", "aa"), nodes="a")
+    h.webhook("nodes", "refuses"), h.spot_warning("a"), h.wait(95)
+    assert 2 <= sum(removal.at > 87 for removal in h.judge.removals) < 20

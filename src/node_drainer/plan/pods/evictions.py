@@ -48,7 +48,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
         elif snapshot.asked(pod):
             deleting = deletes or (action == "Auto" and snapshot.attempts[pod.uid].removal.delete)
             requests.delete(pod) if deleting else requests.evict(verdict, own_reply=own_reply)
-        elif blocker := holds.blocker(pod) or _just_landed(snapshot, pod):
+        elif blocker := holds.blocker(pod) or _just_landed(snapshot, pod, 20):
             requests.blockers.append(replace(blocker, reason=Reason.SURGING) if surge(pod) else blocker)
         elif blocker := next(filter(None, gives_way), None):
             requests.blockers.append(blocker)
@@ -82,15 +82,17 @@ def by_force(snapshot: Snapshot) -> PodRequests:
         if others_need_it and not (daemons_go_at and snapshot.now >= daemons_go_at):
             requests.waiting(pod, "the pods that need it")
             requests.wakes.append(daemons_go_at)
+        elif landed := _just_landed(snapshot, pod, 3):
+            requests.blockers.append(landed)
         else:
             requests.force(pod)
         still_here |= {verdict.order} if len(requests.blockers) > before else set()
     return requests
 
 
-def _just_landed(snapshot: Snapshot, pod: Pod) -> Blocker | None:
+def _just_landed(snapshot: Snapshot, pod: Pod, wait: int) -> Blocker | None:
     """Without a cordon the scheduler may put each replacement back here, and evicting it at once would never end."""
-    since, until = snapshot.record.started_at, pod.created_at + seconds(20)
+    since, until = snapshot.record.started_at, pod.created_at + seconds(wait)
     if snapshot.cordon_error and since and pod.created_at >= since.replace(microsecond=0) and snapshot.now < until:
         return Blocker(Reason.PODS_WAITING, pod.key, f"pod {pod.key} has only just landed here", until)
     return None

@@ -131,7 +131,8 @@ def test_the_printed_budgets_apply_keep_each_minimum_under_kubectl_drain_and_let
     add_job(box, "migrate", {"app": "web"})
     box.kubectl("scale", "deployment", "scaled", "--replicas=2")
     box.until(lambda: len(box.kube.list(PODS, labelSelector="app=scaled")) == 2)
-    box.kubelet.start_delay = 1
+    # If its controller never sees a StatefulSet's pod exit, a budget counts the new one as evicted for two minutes.
+    box.kubelet.start_delay, box.kubelet.stop_delay = 1, 2
     with (
         box.lowest_ready({"app": "ten"}) as ten,
         box.lowest_ready({"app": "scaled"}) as scaled,

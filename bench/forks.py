@@ -62,6 +62,7 @@ def main():
     run(json.loads(input()))
     for thread in threading.enumerate()[1:]:
         thread.join(5)
+    gc.unfreeze()  # The handler has frozen its client for EC2, which hides it from this search.
     for pools in [each for each in gc.get_objects() if isinstance(each, PoolManager)]:
         pools.clear()  # The forks must not share a connection.
     gc.collect()

@@ -494,3 +494,12 @@ def test_forcing_does_not_chase_the_replacements_that_land_on_a_node_with_no_cor
     h = history(Workload("web", "aa"), nodes="a")
     h.webhook("nodes", "refuses"), h.spot_warning("a"), h.wait(95)
     assert 2 <= sum(removal.at > 87 for removal in h.judge.removals) < 20
+
+
+def test_a_shutdown_leaves_a_pod_its_timeout_if_a_rule_says_to_wait_and_then_force(history):
+    drain = {"timeoutSeconds": 100, "rules": [{"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Force"}]}
+    h = history(Workload("slow", kind="Job"), Workload("web"), policy={"drain": drain}, nodes="a")
+    h.scale_in("a"), h.wait(90)
+    assert "slow" not in h.evicted()
+    h.wait(120)
+    assert h.answer("a") == "CONTINUE"

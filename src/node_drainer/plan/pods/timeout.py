@@ -25,13 +25,13 @@ def forced_by(snapshot: Snapshot) -> ForcedBy | None:
         return ForcedBy.OPERATOR
     if (last_call := snapshot.deadlines.last_call) and snapshot.now >= last_call and not snapshot.policy.load_error:
         return ForcedBy.LAST_CALL
-    spared = any(verdict.on_timeout == "Hold" for verdict in snapshot.must_go)
+    ruled = {verdict.on_timeout for verdict in snapshot.must_go if verdict.on_timeout}
     # Another worker may have only just found the shutdown. If each went by its own read, they would undo each other.
     since = snapshot.record.forced_by is ForcedBy.SHUTDOWN and snapshot.record.forced_at
     shutting_down = snapshot.shutting_down or (since and snapshot.now < since + seconds(10))
-    if shutting_down and ends_at_shutdown(snapshot) and not spared:
+    if shutting_down and ends_at_shutdown(snapshot) and not ruled:
         return ForcedBy.SHUTDOWN
-    return ForcedBy.TIMEOUT if action(snapshot) == "Force" and not spared else None
+    return ForcedBy.TIMEOUT if action(snapshot) == "Force" and "Hold" not in ruled else None
 
 
 def ends_at_shutdown(snapshot: Snapshot) -> bool:

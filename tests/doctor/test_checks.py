@@ -407,5 +407,5 @@ def test_a_control_plane_group_without_an_etcd_member_is_reported(box, clusters,
     add_master(box, "master-1a", clusters)
     add_master(box, "master-1b", [])
     first = faults(inside(box))[0]
-    assert (first.check, first.status) == ("etcd", status)
+    assert (first.check, first.status) == ("etcd", status), first.message
     assert first.message.startswith(message)

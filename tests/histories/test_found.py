@@ -503,3 +503,12 @@ def test_a_shutdown_leaves_a_pod_its_timeout_if_a_rule_says_to_wait_and_then_for
     assert "slow" not in h.evicted()
     h.wait(120)
     assert h.answer("a") == "CONTINUE"
+
+
+def test_members_of_etcd_that_cannot_be_written_do_not_flood_the_api_server(history):
+    h = history(Workload("api", "aaaa", budget=("maxUnavailable", 1)), nodes="abcde", members=5)
+    h.webhook("nodes", "refuses")
+    for name in "abc":
+        h.lost(), h.spot_warning(name)
+    h.sweep(), h.wait(121)
+    assert sum(h.judge.requests.values()) < 1200

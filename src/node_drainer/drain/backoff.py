@@ -38,7 +38,7 @@ class Backoff:
                 self._errors[part] = error
                 log.warning("will try again", node=self._node, error=str(error))
             self._since.setdefault(part, now)
-        return now + seconds(backoff.after(self.failures[part], error, 8 if part == "heartbeat" else 3))
+        return now + seconds(backoff.after(self.failures[part], error, 8 if part in ("heartbeat", "lease") else 3))
 
     def recovered(self, part: Part) -> None:
         self.failures[part] = 0

@@ -29,8 +29,8 @@ from node_drainer.telemetry import log
 
 K = TypeVar("K")
 V = TypeVar("V")
-# For what no watch tells us: etcd's members, other Nodes, and what could not be read.
-_POLL = seconds(2)
+# For what no watch tells us: other Nodes, and what could not be read. etcd's members take a request each.
+_POLL, _ETCD_POLL = seconds(2), seconds(5)
 # What a slow API server may cost one pass, in the reads that may fail.
 _READING = seconds(30)
 
@@ -131,7 +131,7 @@ class NodeCache:
             self.policy = self._kube.policies().choose(self.node.labels)
         gated = quorum.applies(self.node, self.policy)
         self._plane = self._control_plane() if gated else None
-        self.poll_at = now + _POLL if gated or self.policy.load_error else None
+        self.poll_at = now + _POLL if self.policy.load_error else now + _ETCD_POLL if gated else None
 
     def read(self, now: datetime) -> Snapshot:
         """Reads what the drain has come to need. What cannot be read holds the pods that it concerns."""

@@ -20,8 +20,8 @@ def gate(snapshot: Snapshot) -> list[Blocker]:
     if not applies(snapshot.node, snapshot.policy):
         return []
     plane = snapshot.control_plane or ControlPlane(error="etcd's members have not been read")
-    if plane.error:
-        return [Blocker(Reason.QUORUM_AT_RISK, "etcd", f"quorum cannot be checked: {plane.error}")]
+    if error := plane.error or snapshot.cordon_error:  # Other members could not see that this one has passed.
+        return [Blocker(Reason.QUORUM_AT_RISK, "etcd", f"quorum cannot be checked: {error}")]
     blockers = []
     for cluster, members in clusters(plane).items():
         others = [name for name in members if name != snapshot.node.name and healthy(plane, name, cluster)]

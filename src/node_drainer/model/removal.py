@@ -72,11 +72,6 @@ class Attempt:
         return self.answer in (Reply.BUDGET, Reply.REFUSED)
 
     @property
-    def calls_for_delete(self) -> bool:
-        """Whether only a delete may be left: this was refused, or was one."""
-        return self.refused or self.removal.delete
-
-    @property
     def webhook_refused(self) -> bool:
         """Whether the latest try was refused whatever a budget says, and no other is on its way."""
         return self.reply is Reply.REFUSED

@@ -40,10 +40,9 @@ def pods_elsewhere(snapshot: Snapshot) -> set[tuple[str, str, str]]:
     needed = {service.label for service, _ in local}
     no_room = budgets.without_room(snapshot, pods)
     for pod in (pod for pod in pods if pod.is_replica and (pod.surged or holds.serves(pod))):
-        workload, last = holds.workload(pod), snapshot.attempts.get(pod.uid)
+        workload = holds.workload(pod)
         surges = pod.uid in no_room and not surge.why_not(snapshot, pod, workload)
-        refused = last and last.calls_for_delete and snapshot.timed_out
-        if surges or refused or snapshot.is_operated(pod) or holds.minimum(pod):
+        if surges or snapshot.needs_delete(pod) or snapshot.is_operated(pod) or holds.minimum(pod):
             key = next((key for key in _USUAL_LABELS if key in workload.selector), min(workload.selector, default=""))
             needed.add((pod.namespace, key, workload.selector.get(key, "")))
     # Past the timeout, a budget's other pods tell whether the drain still moves, and if not, why.

@@ -139,6 +139,11 @@ class Snapshot:
         deleting = last.removal.delete and last.reply not in (Reply.REFUSED, Reply.BUSY)
         return sent or deleting or last.reply is Reply.ACCEPTED
 
+    def needs_delete(self, pod: Pod) -> bool:
+        """Whether the drain has timed out, and the pod's eviction was refused or its delete has been sent."""
+        last = self.attempts.get(pod.uid)
+        return last is not None and (last.refused or last.removal.delete) and self.timed_out
+
     def after(self, start: datetime, length: float) -> datetime:
         """When a wait of `length` seconds ends. Its clock stands still while the drain is paused."""
         return clocks.after(self.node, self.policy, self.now, start, length)

@@ -142,8 +142,7 @@ class Holds:
 
     def hosts_needed(self, pod: Pod) -> set[str]:
         """The other nodes to read before the pod can go. There are none while too few pods are available anyway."""
-        refused = (last := self.snapshot.attempts.get(pod.uid)) and last.calls_for_delete and self.snapshot.timed_out
-        hopeful = refused or (self.minimum(pod) and self.is_spared(pod, self._is_available))
+        hopeful = self.snapshot.needs_delete(pod) or (self.minimum(pod) and self.is_spared(pod, self._is_available))
         hosts = {str(other.node) for other in self.others(pod) if self._is_available(other)} if hopeful else set()
         return hosts - {self.snapshot.node.name}
 

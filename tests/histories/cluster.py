@@ -11,6 +11,7 @@ from tests.histories.workloads import Pod, identity, pod_json
 
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+AUTOSCALER, KARPENTER = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
 DETACH_SECONDS = 8
 
 

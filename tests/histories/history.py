@@ -8,7 +8,7 @@ from itertools import count
 from tests.histories.account import HALTED, JOIN_SECONDS, THEIR_HOOK, Account, Group, envelope
 from tests.histories.api_server import ApiServer, Webhook
 from tests.histories.balancers import Balancer
-from tests.histories.cluster import EXCLUDED, OUT_OF_SERVICE, Cluster
+from tests.histories.cluster import AUTOSCALER, EXCLUDED, KARPENTER, OUT_OF_SERVICE, Cluster
 from tests.histories.cycle_judge import CycleJudge
 from tests.histories.function import Invocation
 from tests.histories.judge import OVERRIDE, PRE_DRAIN, PRE_TERMINATE, Judge
@@ -16,7 +16,6 @@ from tests.histories.references import evict_all
 from tests.histories.threads import loop, moment
 from tests.histories.workloads import REPLICATED, Workload
 
-AUTOSCALER, KARPENTER = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
 _STATIC = [Workload(name, "", "Node", namespace="kube-system") for name in ("etcd-manager-main", "kube-apiserver")]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.histories.account import HALTED
 from tests.histories.availability import Availability
-from tests.histories.cluster import EXCLUDED, OUT_OF_SERVICE
+from tests.histories.cluster import AUTOSCALER, EXCLUDED, KARPENTER, OUT_OF_SERVICE
 from tests.histories.threads import loop
 from tests.histories.workloads import DO_NOT_DISRUPT, NOT_SAFE_TO_EVICT, SAFE_TO_EVICT, Pod
 
@@ -169,7 +169,8 @@ class Judge:
         joining = [each.name for each in self._account.members(instance.group) if self._is_joining(each, began)]
         ran_out = loop.now + 1 >= began + self.seconds(instance.name, "waitForReplacement")
         free = ran_out or self.waits_have_ended(instance) or self._is_near(call, instance)
-        free = free or self.was(instance.name, "unreachable", loop.now - began)  # A gate that is passed stays passed.
+        # A gate that is passed stays passed.
+        free = free or self.was(instance.name, "unreachable", loop.now - began) or pod.scheduled > began
         # A worker that surged it for someone else's cordon may not have heard of the termination yet.
         free = free or self.availability.released.get(pod, math.inf) < began >= loop.now - call.slack
         self.require(
@@ -190,7 +191,10 @@ class Judge:
     def _check_local_traffic(self, call, instance, pod, what):
         """A Local Service's last pod on a node stays until its balancer sends elsewhere, if there is anywhere else."""
         balancer = self._history.balancers.get(pod.workload)
-        others = {other.node for other in self._cluster.of(pod.workload) if other.serving and other is not pod}
+        # A pod that has no minimum may have been the only Ready one when its eviction was sent.
+        known = loop.now if self.availability.minimum(call, pod) else loop.now - call.slack
+        serving = (other for other in self._cluster.of(pod.workload) if other.serving and other is not pod)
+        others = {other.node for other in serving if other.ready_changed <= known or other.node == pod.node}
         last = pod.serving and others and pod.node not in others and pod.ready_changed < self.began(instance)
         last = last and not self.availability.just_became_last(call, pod)
         if balancer and last and not self.availability.must_leave(call, pod):
@@ -310,9 +314,12 @@ class Judge:
         return kept or leaving or holds or gates
 
     def _may_be_kept(self, pod):
-        others = [other for other in self._cluster.of(pod.workload) if "usable" in self.facts(other.node)]
+        others = [other for other in self._cluster.of(pod.workload) if self._is_staying(other.node)]
         needed = sum(other.settled for other in others) < self.availability.minimum(None, pod)
         return needed or self._cluster.budget_of(pod) or self._has_work(pod) or self.waits_for(pod)
+
+    def _is_staying(self, name):
+        return "usable" in self.facts(name) and _marks(self._cluster.nodes[name]).isdisjoint((AUTOSCALER, KARPENTER))
 
     # Nodes
 

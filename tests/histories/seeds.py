@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
-from tests.histories.history import AUTOSCALER, KARPENTER, History
+from tests.histories.cluster import AUTOSCALER, KARPENTER
+from tests.histories.history import History
 from tests.histories.workloads import DO_NOT_DISRUPT, NOT_SAFE_TO_EVICT, SAFE_TO_EVICT, Workload
 
 ONE_AT_A_TIME, TWO_SERVE = ("maxUnavailable", 1), ("minAvailable", 2)

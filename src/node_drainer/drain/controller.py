@@ -37,7 +37,7 @@ from node_drainer.policy.drain_policy import Policies
 from node_drainer.telemetry import span
 
 _STANDSTILL = seconds(20)
-_MANY_PODS, _GATHER_SECONDS_PER_POD = 20, 0.008
+_GATHER_SECONDS_PER_POD = 0.008
 _Event = Listed | Changed | Attempt | Policies | DrainerError | BalancerCache
 
 
@@ -110,9 +110,9 @@ class DrainLoop:
         self._writer = NodeWriter(ctx, cache, self._backoff)
         self._step, self._warnings = Step(cache.node), WarningCheck(ctx)
         self._snapshot, self._loaded, self._fresh = cache.snapshot(self._now()), False, False
-        # If admission has just proved the hook, the evictions go before the call that reads its timeouts.
+        # If admission has just proved the hook, a quick drain is over before it needs to read the hook's timeouts.
         proved = (record := cache.node.record) and record.heartbeat_at and not record.hook_timeout_seconds
-        self._heartbeat_at = self._now() + seconds(0.5 if proved else 0)
+        self._heartbeat_at = self._now() + seconds(4 if proved else 0)
 
     def run(self) -> tuple[Blocker, ...]:
         """Works until the drain or the shift ends. Returns what still holds the drain."""
@@ -306,14 +306,14 @@ class DrainLoop:
             clock.sleep(0.5)
         # A pass looks at every pod, so the news of many gathers. Pods under a budget take turns, and cannot wait.
         left = {each.pod.uid for each in snapshot.must_go if each.pod.uid not in snapshot.budgets}
-        until = min(until, self._now() + seconds(len(left) * _GATHER_SECONDS_PER_POD if len(left) > _MANY_PODS else 0))
+        until = min(until, self._now() + seconds(len(left) * _GATHER_SECONDS_PER_POD))
         while event:
             self._apply(event)
             left -= {event.item.uid} if isinstance(event, Changed) and event.deleted else set()
-            gathers = left and not isinstance(event, Policies)
-            if self._events.empty() and not (gathers and self._now() < until):
-                break
-            event = clock.wait(self._events, until) if self._events.empty() else self._events.get()
+            left = set() if isinstance(event, Policies) else left
+            while left and self._events.empty() and self._now() < until:
+                clock.sleep(_GATHER_SECONDS_PER_POD)  # To be woken for each event would cost more than to decode it.
+            event = None if self._events.empty() else self._events.get()
 
     def _apply(self, event: _Event) -> None:
         if isinstance(event, Attempt):

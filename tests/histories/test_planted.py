@@ -235,6 +235,10 @@ DEAD_NODE = (
     {"workloads": [Workload("web", "ab", starts=25)]},
     [("kubelet_dies", "b", 40), ("wait", 10), ("scale_in", "a"), ("wait", 5)],
 )
+SLOW_EVICTION = (
+    {"workloads": [Workload("web", "ab")]},
+    [("webhook", "evictions", 5), ("scale_in", "b"), ("wait", 1), ("scale_in", "a"), ("wait", 20)],
+)
 FALSE_WARNING = (
     {"workloads": [Workload("db", "a", "StatefulSet", ("minAvailable", 1))]},
     [("false_spot_warning", "a"), ("wait", 90)],
@@ -261,7 +265,7 @@ FAULTS = [
     (rollouts_seem_to_spare_every_pod, "outage", 25),
     (min_ready_seconds_are_hidden, "outage", 25),
     (an_operators_pods_seem_to_have_no_owner, "outage", 145),
-    (other_nodes_seem_to_stay, "outage", 1052),
+    (other_nodes_seem_to_stay, "outage", SLOW_EVICTION),
     (nodes_always_seem_ready, "outage", DEAD_NODE),
     (evictions_are_unconditional, "outage", TURNS_READY),
     (every_pod_seems_to_run_for_ever, "work", 144),

@@ -70,8 +70,3 @@ class Attempt:
     @property
     def refused(self) -> bool:
         return self.answer in (Reply.BUDGET, Reply.REFUSED)
-
-    @property
-    def webhook_refused(self) -> bool:
-        """Whether the latest try was refused whatever a budget says, and no other is on its way."""
-        return self.reply is Reply.REFUSED

@@ -18,6 +18,7 @@ from node_drainer.plan import causes
 from node_drainer.plan.availability import surge
 from node_drainer.plan.causes import clocks, records
 from node_drainer.plan.causes.deadlines import Deadlines, deadlines_of, latest_start
+from node_drainer.plan.pods.budgets import is_refused
 from node_drainer.plan.pods.verdicts import verdict
 from node_drainer.plan.snapshot import Snapshot
 from node_drainer.policy.drain_policy import Action, Policy
@@ -37,7 +38,6 @@ class Prospect:
     leaves_at: datetime | None = None
     budgeted: bool = False
     """It is on a draining node, where a budget of its own and not the order says when it goes."""
-    refused: bool = False
 
 
 def outlasts(other: Prospect, pod: Prospect, now: datetime) -> bool:
@@ -46,8 +46,8 @@ def outlasts(other: Prospect, pod: Prospect, now: datetime) -> bool:
     if other.going or (sooner and causes.near(other.leaves_at, now)):
         return False
     if other.budgeted != pod.budgeted and other.order[0] < inf:
-        return other.budgeted and other.refused
-    return other.order > pod.order and (other.refused or not other.budgeted)
+        return other.budgeted
+    return other.order > pod.order
 
 
 def must_leave(pod: Pod, node: Node, policy: Policy, deadlines: Deadlines, now: datetime) -> datetime | None:
@@ -93,13 +93,12 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
-    budgets, last = snapshot.budgets_of(pod), snapshot.attempts.get(pod.uid)
-    workload = snapshot.workloads.get(str(pod.workload))
+    budgets, workload = snapshot.budgets_of(pod), snapshot.workloads.get(str(pod.workload))
     ordered = workload and (workload.replicas == 1 or any(budget.is_shared(workload) for budget in budgets))
+    budgeted = bool(budgets) and not ordered
     return Prospect(
         (record.rank or (_OURS_UNRANKED if ours else _THEIRS_UNRANKED), decided.order, pod.name),
-        going=bool(going or left_behind or record.outcome),
+        going=bool(going or left_behind or record.outcome or (budgeted and not is_refused(snapshot, pod))),
         leaves_at=min(filter(None, ends), default=None),
-        budgeted=bool(budgets) and not ordered,
-        refused=any(budget.allowed <= 0 for budget in budgets) or bool(last and last.webhook_refused),
+        budgeted=budgeted,
     )

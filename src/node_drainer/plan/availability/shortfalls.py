@@ -8,6 +8,7 @@ from node_drainer.model.cluster import Node, Pod
 from node_drainer.model.record import ForcedBy, Shortfall
 from node_drainer.model.removal import Removal, Reply
 from node_drainer.plan.availability.holds import Holds
+from node_drainer.plan.pods.budgets import is_refused
 from node_drainer.plan.snapshot import Snapshot
 
 _MOST = 50
@@ -38,7 +39,7 @@ def _counts(snapshot: Snapshot, removals: Sequence[Removal]) -> Iterator[tuple[P
     unseen = Counter(budget.uid for pod in lost if pod.serving for budget in snapshot.budgets_of(pod))
     for pod in lost:
         yield from ((pod, b.needed, b.healthy - unseen[b.uid]) for b in snapshot.budgets_of(pod))
-    accepted = (r.pod for r in removals if r.delete or not _is_refused(snapshot, r.pod))
+    accepted = (r.pod for r in removals if r.delete or not is_refused(snapshot, r.pod))
     if going := {pod.uid: pod for pod in accepted if pod.serving and snapshot.node.ready and not snapshot.asked(pod)}:
         holds = Holds(snapshot)
 
@@ -48,11 +49,6 @@ def _counts(snapshot: Snapshot, removals: Sequence[Removal]) -> Iterator[tuple[P
         for pod in going.values():
             if not (holds.unread(pod) or holds.is_spared(pod, stays)):
                 yield pod, holds.minimum(pod), sum(map(stays, holds.others(pod)))
-
-
-def _is_refused(snapshot: Snapshot, pod: Pod) -> bool:
-    last = snapshot.attempts.get(pod.uid)
-    return bool(last and last.answer is Reply.REFUSED) or any(b.refuses(pod) for b in snapshot.budgets_of(pod))
 
 
 def _why(snapshot: Snapshot, pod: Pod) -> str:

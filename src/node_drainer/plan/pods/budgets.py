@@ -13,6 +13,12 @@ from node_drainer.plan.pods.verdicts import verdict
 from node_drainer.plan.snapshot import Snapshot
 
 
+def is_refused(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether an eviction would be refused now: by a budget, or as the last one was if no other is on its way."""
+    last = snapshot.attempts.get(pod.uid)
+    return bool(last and last.reply is Reply.REFUSED) or any(b.refuses(pod) for b in snapshot.budgets_of(pod))
+
+
 def without_room(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:
     """The UIDs of those Ready pods, taken in this order, for which their budget has no room."""
     taken, found = Counter[str](), set()

@@ -2,10 +2,9 @@
 available pods that outlast it, or when the time by which it must leave has come.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 from node_drainer.model.clock import seconds, stamp
 from node_drainer.model.cluster import Pod, Workload
@@ -48,7 +47,8 @@ class Holds:
         snapshot, unread = self.snapshot, self.unread(pod)
         if not self.serves(pod) or snapshot.asked(pod):
             return None
-        spared = not unread and self.is_spared(pod, partial(self.outlasts, pod=pod))
+        needed = self.minimum(pod)
+        spared = not unread and (not needed or self.is_spared(pod, needed, self._outlasting(pod)))
         if spared and pod.uid not in self._needed_here:
             return None
         until = must_leave(pod, snapshot.node, snapshot.policy, snapshot.deadlines, snapshot.now)
@@ -59,7 +59,7 @@ class Holds:
         if unread:
             message = f"{snapshot.says('stays', 'would stay')} until {unread} can be read: {snapshot.unread[unread]}"
             return Blocker(Reason.UNAVAILABLE, unread, f"pod {pod.key} {message}{end}", until)
-        needed = 1 if spared else self.minimum(pod)
+        needed = 1 if spared else needed
         what = "is the last Ready pod of" if needed == 1 else f"is needed for the {needed} available pods of"
         reason = Reason.LAST_READY_POD if needed == 1 else Reason.MINIMUM_AVAILABILITY
         if spared:
@@ -76,14 +76,14 @@ class Holds:
 
     def can_be_deleted(self, pod: Pod) -> bool:
         """Whether a pod that is refused has been replaced, or cannot be surged and all other replicas outlast it."""
-        workload, counts = self.workload(pod), partial(self.outlasts, pod=pod)
+        workload = self.workload(pod)
         if self.unread(pod) or not (pod.surged or surge.why_not(self.snapshot, pod, workload)):
             return False
-        replaced = surge.is_replaced(self.snapshot, pod, workload, self.others(pod), counts)
-        return replaced or sum(map(counts, self.others(pod))) >= workload.replicas - (not pod.surged)
+        return self.is_spared(pod, workload.replicas - (not pod.surged), self._outlasting(pod))
 
-    def outlasts(self, other: Pod, pod: Pod) -> bool:
-        return self._is_available(other) and outlasts(self._prospect(other), self._prospect(pod), self.snapshot.now)
+    def _outlasting(self, pod: Pod) -> set[str]:
+        available, ours = (other for other in self.others(pod) if other.uid in self._available), self._prospect(pod)
+        return {other.uid for other in available if outlasts(self._prospect(other), ours, self.snapshot.now)}
 
     def serves(self, pod: Pod) -> bool:
         """It is Ready, or soon will be. A node that is short of time cannot wait for a start to begin again."""
@@ -142,8 +142,9 @@ class Holds:
 
     def hosts_needed(self, pod: Pod) -> set[str]:
         """The other nodes to read before the pod can go. There are none while too few pods are available anyway."""
-        hopeful = self.snapshot.needs_delete(pod) or (self.minimum(pod) and self.is_spared(pod, self._is_available))
-        hosts = {str(other.node) for other in self.others(pod) if self._is_available(other)} if hopeful else set()
+        needed = self.minimum(pod)
+        hopeful = self.snapshot.needs_delete(pod) or (needed and self.is_spared(pod, needed, self._available))
+        hosts = {str(other.node) for other in self.others(pod) if other.uid in self._available} if hopeful else set()
         return hosts - {self.snapshot.node.name}
 
     def wake_at(self) -> datetime:
@@ -151,13 +152,11 @@ class Holds:
         slow = any(workload.min_ready_seconds for workload in self.snapshot.workloads.values())
         return self.snapshot.now + seconds(2 if self._held and (self.snapshot.hosts or slow) else 10)
 
-    def is_spared(self, pod: Pod, counts: Callable[[Pod], bool]) -> bool:
-        needed, others = self.minimum(pod), self.others(pod)
-        replaced = partial(surge.is_replaced, self.snapshot, pod, self.workload(pod), others, counts)
-        return not needed or sum(map(counts, others)) >= needed or replaced()
-
-    def _is_available(self, pod: Pod) -> bool:
-        return pod.uid in self._available
+    def is_spared(self, pod: Pod, needed: int, counted: set[str]) -> bool:
+        """Whether the `counted` UIDs include `needed` of its workload's other pods, or all of its replacements."""
+        others = self.others(pod)
+        enough = sum(other.uid in counted for other in others) >= needed
+        return enough or surge.is_replaced(self.snapshot, pod, self.workload(pod), others, counted)
 
     def unread(self, pod: Pod) -> Read | None:
         concerns = (*(_READS if pod.is_replica else ()), *((Read.SERVICES,) if pod.labels else ()))

@@ -41,14 +41,11 @@ def _counts(snapshot: Snapshot, removals: Sequence[Removal]) -> Iterator[tuple[P
         yield from ((pod, b.needed, b.healthy - unseen[b.uid]) for b in snapshot.budgets_of(pod))
     accepted = (r.pod for r in removals if r.delete or not is_refused(snapshot, r.pod))
     if going := {pod.uid: pod for pod in accepted if pod.serving and snapshot.node.ready and not snapshot.asked(pod)}:
-        holds = Holds(snapshot)
-
-        def stays(other: Pod) -> bool:
-            return other.serving and not (other.uid in going or snapshot.asked(other))
-
+        holds, pods = Holds(snapshot), (*snapshot.pods, *snapshot.elsewhere)
+        staying = {pod.uid for pod in pods if pod.serving and not (pod.uid in going or snapshot.asked(pod))}
         for pod in going.values():
-            if not (holds.unread(pod) or holds.is_spared(pod, stays)):
-                yield pod, holds.minimum(pod), sum(map(stays, holds.others(pod)))
+            if (needed := holds.minimum(pod)) and not (holds.unread(pod) or holds.is_spared(pod, needed, staying)):
+                yield pod, needed, sum(other.uid in staying for other in holds.others(pod))
 
 
 def _why(snapshot: Snapshot, pod: Pod) -> str:

@@ -1,7 +1,7 @@
 """Surge: a Deployment's pod is taken from its ReplicaSet, and serves on while its replacement starts."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from node_drainer.model import names
@@ -49,13 +49,11 @@ def has_failed(snapshot: Snapshot, pod: Pod) -> bool:
     return bool(tried or (last and last.refused))
 
 
-def is_replaced(
-    snapshot: Snapshot, pod: Pod, workload: Workload, others: Sequence[Pod], counts: Callable[[Pod], bool]
-) -> bool:
-    """Whether a surged pod's controller has made its replacements, and each pod made since then `counts`."""
+def is_replaced(snapshot: Snapshot, pod: Pod, workload: Workload, others: Sequence[Pod], counted: set[str]) -> bool:
+    """Whether a surged pod's controller has made its replacements, and each pod made since then is `counted`."""
     owned = _owned(snapshot, others)
-    new = [other for other in owned if _made_since(other, pod)]
-    return bool(new) and len(owned) >= workload.replicas and all(map(counts, new))
+    new = {other.uid for other in owned if _made_since(other, pod)}
+    return bool(new) and len(owned) >= workload.replicas and new <= counted
 
 
 class Surges:

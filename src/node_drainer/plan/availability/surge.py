@@ -45,13 +45,15 @@ def is_surged(snapshot: Snapshot, pod: Pod) -> bool:
 def has_failed(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether its surge was refused, it had to be given back, or its replacement has had all its time."""
     last, since = snapshot.surges.get(pod.uid), (snapshot.record.started_at or snapshot.now).replace(microsecond=0)
-    tried = pod.surge and (_is_overdue(snapshot, pod) if pod.surged else pod.surge.at >= since)
-    return bool(tried or (last and last.refused))
+    limit = snapshot.policy.spec.drain.surge.timeout_seconds
+    given_back = pod.surge and not pod.surged and pod.surge.at >= since
+    overdue = pod.surge and pod.surged and snapshot.now >= snapshot.after(pod.surge.at, limit)
+    return bool((last and last.refused) or given_back or overdue)
 
 
 def is_replaced(snapshot: Snapshot, pod: Pod, workload: Workload, others: Sequence[Pod], counted: set[str]) -> bool:
     """Whether a surged pod's controller has made its replacements, and each pod made since then is `counted`."""
-    owned = _owned(snapshot, others)
+    owned = [other for other in others if not (other.deletion_at or is_surged(snapshot, other))]
     new = {other.uid for other in owned if _made_since(other, pod)}
     return bool(new) and len(owned) >= workload.replicas and new <= counted
 
@@ -116,12 +118,3 @@ class Surges:
 
 def _made_since(pod: Pod, surged: Pod) -> bool:
     return surged.surged and surged.surge is not None and pod.created_at >= surged.surge.at
-
-
-def _owned(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not (pod.deletion_at or is_surged(snapshot, pod))]
-
-
-def _is_overdue(snapshot: Snapshot, pod: Pod) -> bool:
-    limit = snapshot.policy.spec.drain.surge.timeout_seconds
-    return pod.surge is not None and snapshot.now >= snapshot.after(pod.surge.at, limit)

@@ -65,12 +65,12 @@ def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
     if (
         last
         or (record.was_target and balancers and not any(replaced))
-        or not all(_is_served(snapshot, service) for service, _ in local)
+        or not all(is_served(snapshot, service) for service, _ in local)
     ):
         return False
     if labelled or forced:
         return True
-    if last_pods(snapshot) and not record.freed_at:
+    if any(last_pods(snapshot)) and not record.freed_at:
         return False
     if snapshot.balancers is not None or not are_read(snapshot):
         return True
@@ -116,25 +116,24 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
 
     Siblings on nodes that leave before this one have not spent their budget yet, but they will.
     """
-
-    def needed(uid: str, service: Service) -> bool:
+    found = set()
+    for service, pod in last_pods(snapshot):
         siblings = _siblings(snapshot, service)
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
-        spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets.get(uid, ()))
-        several = any(pod.uid == uid and pod.is_replica and workload(pod).replicas > 1 for pod in snapshot.pods)
-        return bool(siblings or several) and (spent or not _is_served(snapshot, service))
+        spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets_of(pod))
+        several = siblings or (pod.is_replica and workload(pod).replicas > 1)
+        if several and (spent or not is_served(snapshot, service)):
+            found.add(pod.uid)
+    return found
 
-    return {uid for uid, services in last_pods(snapshot).items() if any(needed(uid, each) for each in services)}
 
-
-def last_pods(snapshot: Snapshot, *, served: bool = False) -> dict[str, list[Service]]:
-    """The UID of each Local Service's last pod to leave this node. A Service has none if the drain leaves one here."""
-    waves, found = {each.pod.uid: each.order for each in snapshot.must_go}, dict[str, list[Service]]()
+def last_pods(snapshot: Snapshot) -> Iterator[tuple[Service, Pod]]:
+    """Each Local Service with its last pod to leave this node. A Service has none if the drain leaves one here."""
+    waves = {each.pod.uid: each.order for each in snapshot.must_go}
     for service, here in local_services(snapshot):
         last = max(here, key=lambda pod: (pod.ready, waves.get(pod.uid, inf), pod.name))
-        if last.uid in waves and (not served or _is_served(snapshot, service)):
-            found.setdefault(last.uid, []).append(service)
-    return found
+        if last.uid in waves:
+            yield service, last
 
 
 def local_services(snapshot: Snapshot) -> Iterator[tuple[Service, list[Pod]]]:
@@ -198,7 +197,7 @@ def _stays(snapshot: Snapshot, other: Node) -> bool:
     return not gone and (not (other.record or EMPTY).started_at or order(other, 0) > order(snapshot.node, inf))
 
 
-def _is_served(snapshot: Snapshot, service: Service) -> bool:
+def is_served(snapshot: Snapshot, service: Service) -> bool:
     hosts = filter(None, (snapshot.hosts.get(str(pod.node)) for pod in _siblings(snapshot, service)))
     return any(host.ready and not host.being_removed and _stays(snapshot, host) for host in hosts)
 

@@ -20,7 +20,8 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
     requests, holds, surges = PodRequests(snapshot, staying), Holds(snapshot), Surges(snapshot)
     in_order = sorted(snapshot.must_go, key=lambda verdict: (verdict.order, verdict.pod.name))
     no_room = budgets.without_room(snapshot, (v.pod for v in in_order if v.pod.uid in due and v.behavior == "Evict"))
-    reserved, last_pods, freed = budgets.reserved(snapshot), load_balancers.last_pods(snapshot, served=True), False
+    reserved, freed, local = budgets.reserved(snapshot), False, load_balancers.last_pods(snapshot)
+    last_pods = {pod.uid for service, pod in local if load_balancers.is_served(snapshot, service)}
 
     def surge(pod: Pod) -> bool:
         # Near a hard deadline, a pod that waited for every read would leave with no replacement begun.

@@ -48,25 +48,17 @@ def with_label(snapshot: Snapshot, *, forced: bool) -> Node:
 
 def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
     record, labelled, balancers = snapshot.record, is_excluded(snapshot.node), snapshot.balancers or ()
-    hurried = forced or snapshot.hurried
-    leaving = {
-        peer.record.instance_id for peer in snapshot.peers.values() if peer.record and not _stays(snapshot, peer)
-    }
-    replaced = [bool(each.healthy - leaving - {snapshot.node.instance_id}) for each in balancers]
-    if record.termination and record.emptied_at and any(replaced) and not _until(snapshot, record.emptied_at):
+    ahead = [peer for peer in snapshot.peers.values() if not _stays(snapshot, peer)]
+    leaving = {snapshot.node.instance_id, *(peer.record.instance_id for peer in ahead if peer.record)}
+    replaced = any(each.healthy - leaving for each in balancers)
+    if record.termination and record.emptied_at and replaced and not _until(snapshot, record.emptied_at):
         return True  # The instance has to go, so the balancers that have other nodes should stop sending to it.
-    if not forced and (_READS & snapshot.unread.keys() or (snapshot.policy.load_error and not hurried)):
+    if not forced and (_READS & snapshot.unread.keys() or (snapshot.policy.load_error and not snapshot.hurried)):
         return labelled
-    last = any(
-        snapshot.node.instance_id in each.healthy and not ok for each, ok in zip(balancers, replaced, strict=True)
-    )
-    local = list(local_services(snapshot))
+    last = any(snapshot.node.instance_id in each.healthy and each.healthy <= leaving for each in balancers)
     # A node that has left is healthy nowhere, so it comes back only when no balancer has another.
-    if (
-        last
-        or (record.was_target and balancers and not any(replaced))
-        or not all(is_served(snapshot, service) for service, _ in local)
-    ):
+    missed = record.was_target and balancers and not replaced
+    if last or missed or not all(is_served(snapshot, service) for service, _ in local_services(snapshot)):
         return False
     if labelled or forced:
         return True
@@ -75,12 +67,9 @@ def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
     if snapshot.balancers is not None or not are_read(snapshot):
         return True
     # AWS does not answer. We leave once there is no other way, unless we only wait for our turn as the last of many.
-    error, followed = (
-        snapshot.unread.get(Read.BALANCERS),
-        any(_stays(snapshot, peer) for peer in snapshot.peers.values()),
-    )
+    error, followed = snapshot.unread.get(Read.BALANCERS), len(ahead) < len(snapshot.peers)
     due = record.freed_at or record.emptied_at or record.outcome
-    return error is not None and bool(hurried or (due and (followed or not isinstance(error, Throttled))))
+    return error is not None and bool(snapshot.hurried or (due and (followed or not isinstance(error, Throttled))))
 
 
 def wait(snapshot: Snapshot, since: datetime | None, latest: datetime | None, pod: Pod | None = None) -> Blocker | None:

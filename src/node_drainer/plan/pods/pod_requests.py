@@ -40,8 +40,8 @@ class PodRequests:
                     earlier = self._refusals.get(budget.key, last)
                     self._refusals[budget.key] = max(last, earlier, key=lambda attempt: attempt.retry_at)
 
-    def leaving(self, pod: Pod, how: str, until: datetime | None = None) -> None:
-        self.blockers.append(Blocker(Reason.PODS_LEAVING, pod.key, f"pod {pod.key} {how}"))
+    def leaving(self, pod: Pod, how: str, until: datetime | None = None, reason: Reason = Reason.PODS_LEAVING) -> None:
+        self.blockers.append(Blocker(reason, pod.key, f"pod {pod.key} {how}"))
         self.wakes.append(until)
 
     def waiting(self, pod: Pod, what: str) -> None:
@@ -55,11 +55,9 @@ class PodRequests:
 
     def terminating(self, pod: Pod) -> None:
         until = overdue_at(pod) or self._now
-        if not pod.finalizers:
-            return self.leaving(pod, f"is terminating; we wait until {stamp(until)}", until)
-        held = f"is terminating, and held by the finalizer {', '.join(pod.finalizers)}; we wait until {stamp(until)}"
-        self.wakes.append(until)
-        return self.blockers.append(Blocker(Reason.FINALIZER_PRESENT, pod.key, f"pod {pod.key} {held}"))
+        reason = Reason.FINALIZER_PRESENT if pod.finalizers else Reason.PODS_LEAVING
+        held = f", and held by the finalizer {', '.join(pod.finalizers)}" if pod.finalizers else ""
+        self.leaving(pod, f"is terminating{held}; we wait until {stamp(until)}", until, reason)
 
     def evict(self, verdict: Verdict, *, own_reply: bool, withheld: bool = False) -> None:
         """If the eviction is `withheld`, this only tells of the refusal that the pod's budget would give."""

@@ -31,7 +31,7 @@ def each_success(read: Callable[[T], R], wanted: Iterable[T], until: float = inf
         return read(key)
 
     until = max(until, monotonic() + TIMEOUT - 1)
-    if len(keys := list(wanted)) < 2:
+    if len(keys := sorted(wanted, key=str)) < 2:
         yield from ((key, read(key)) for key in keys)
         return
     with ThreadPoolExecutor(8) as pool:

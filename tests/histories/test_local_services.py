@@ -3,9 +3,10 @@
 import pytest
 
 from tests.histories.cluster import EXCLUDED
+from tests.histories.controllers import StatefulSet
 from tests.histories.store import Status
 from tests.histories.test_gaps import gap, throttle
-from tests.histories.workloads import Workload
+from tests.histories.workloads import Workload, identity
 
 
 def excluded(h):
@@ -206,3 +207,15 @@ def test_an_operators_last_pod_does_not_overtake_the_slow_eviction_of_the_one_be
     h.webhook("evictions", 25), h.spot_warning("a")
 
     assert (gap(h, 35, behind_balancer=True), h.evicted()) == (0, ["web"])
+
+
+@pytest.mark.parametrize("budget", [None, ("maxUnavailable", 1)])
+def test_a_broker_that_has_a_local_service_to_itself_leaves(history, monkeypatch, budget):
+    label = "statefulset.kubernetes.io/pod-name"
+    monkeypatch.setattr(StatefulSet, "_labels", lambda self, index, _: {label: f"kafka-{index}"})
+    h = history(Workload("kafka", "abc", "StatefulSet", budget=budget, volume="ebs"), nodes="abcd")
+    for name in ("kafka-0", "kafka-1", "kafka-2"):
+        spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "selector": {label: name}}
+        h.cluster.store.put("services", {"metadata": identity(name, "shop"), "spec": spec})
+    h.scale_in("a"), h.wait(120)
+    assert (h.answer("a"), h.judge.availability.fewest["kafka"]) == ("CONTINUE", 2)

@@ -110,7 +110,9 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
         siblings = _siblings(snapshot, service)
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
         spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets_of(pod))
-        several = siblings or (pod.is_replica and workload(pod).replicas > 1)
+        # A Service can select one pod alone, as for a broker or a primary.
+        shared = any(each.uid != pod.uid and service.selects(each) for each in (*snapshot.pods, *snapshot.elsewhere))
+        several = siblings or (shared and pod.is_replica and workload(pod).replicas > 1)
         if several and (spent or not is_served(snapshot, service)):
             found.add(pod.uid)
     return found

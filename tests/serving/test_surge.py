@@ -90,6 +90,7 @@ def test_a_pod_that_must_not_run_twice_or_needs_its_hash_is_never_surged(box):
     on = {"on": machine.name}
     box.add_deployment("claim", 1, volumes=[box.add_volume("data")], **on)
     box.add_deployment("host", 1, volumes=[{"name": "data", "hostPath": {"path": "/data"}}], **on)
+    box.add_deployment("ebs", 1, volumes=[{"name": "data", "awsElasticBlockStore": {"volumeID": "vol-1"}}], **on)
     box.add_deployment("recreate", 1, spec={"strategy": {"type": "Recreate"}}, **on)
     box.add_deployment("none", 1, spec={"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}, **on)
     box.add_stateful_set("db", 1, **on)
@@ -102,7 +103,7 @@ def test_a_pod_that_must_not_run_twice_or_needs_its_hash_is_never_surged(box):
     result = box.invoke(box.cloud.scale_in(machine.id), shift=20)
 
     assert sorted(request.path.split("/")[6].partition("?")[0] for request in patched(box)) == [shared, web]
-    assert (result["outcome"], len(evicted(box))) == ("drained", 8)
+    assert (result["outcome"], len(evicted(box))) == ("drained", 9)
 
 
 @pytest.mark.parametrize("max_unavailable", [0, 1])

@@ -50,6 +50,8 @@ def test_on_a_spot_warning_only_work_that_will_be_run_again_goes_at_once(box):
     ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
     add_job(box, "retried"), add_job(box, "last", backoffLimit=0)
     add_job(box, "ignored", backoffLimit=0, podFailurePolicy=ignore)
+    count = {"action": "Count", "onExitCodes": {"operator": "In", "values": [137, 143]}}
+    add_job(box, "counted", backoffLimit=0, podFailurePolicy={"rules": [count, *ignore["rules"]]})
     box.add_pods(machine.name, name="bare", restartPolicy="Never")
     clock, at = FakeClock(box), {}
     began = clock.now()
@@ -61,7 +63,7 @@ def test_on_a_spot_warning_only_work_that_will_be_run_again_goes_at_once(box):
     box.front.intercept = note
     box.invoke(box.cloud.spot_warning(machine.id, age=5), clock=clock)
 
-    assert at == {"retried": 0, "ignored": 0, "last": 80, "bare": 80}
+    assert at == {"retried": 0, "ignored": 0, "counted": 80, "last": 80, "bare": 80}
 
 
 def test_at_the_timeout_a_refused_jobs_pod_or_ownerless_pod_is_held_and_not_deleted(box):

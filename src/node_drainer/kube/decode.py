@@ -89,7 +89,7 @@ def pod(raw: Json) -> Pod:
         key.partition("/")[2]: v.strip().lower() for key, v in annotations.items() if key.startswith(names.AUTOSCALER)
     }
     expendable = re.split(r"\s*,\s*", says.get("safe-to-evict-local-volumes", ""))
-    writes_to_host = any(volume.get("hostPath") and _writable(volume, spec) for volume in volumes)
+    bound_to_node = any(v.get("awsElasticBlockStore") or (v.get("hostPath") and _writable(v, spec)) for v in volumes)
     # A pod that has never been Ready has had that condition since it was placed.
     started_at = datetime.fromisoformat(status.get("startTime") or meta["creationTimestamp"])
     was_ready = changed_at and changed_at > started_at + timedelta(seconds=1)
@@ -127,8 +127,8 @@ def pod(raw: Json) -> Pod:
             for v in volumes
             if v.get("persistentVolumeClaim") or v.get("ephemeral")
         ),
-        keeps_data=writes_to_host or any(volume.get("persistentVolumeClaim") for volume in volumes),
-        writes_to_host=writes_to_host,
+        keeps_data=bound_to_node or any(volume.get("persistentVolumeClaim") for volume in volumes),
+        bound_to_node=bound_to_node,
         empty_dir=any(volume.get("emptyDir") is not None and volume["name"] not in expendable for volume in volumes),
         ignores_cordon=pinned or any(toleration.tolerates(_CORDON) for toleration in _tolerations(spec)),
         completes=spec.get("restartPolicy") in ("Never", "OnFailure") or says.get("safe-to-evict") == "on-completion",
@@ -203,7 +203,7 @@ def workload(kind: str, raw: Json) -> Workload:
 
 
 def _retries(spec: Json, status: Json) -> float:
-    """The first rule of a pod failure policy that fits wins, and one that fails the Job might fit an evicted pod."""
+    """The first rule of a pod failure policy that fits wins, and one that fails or counts might fit an evicted pod."""
     for rule in (spec.get("podFailurePolicy") or {}).get("rules") or ():
         if rule["action"] == "Ignore" and any(
             c["type"] == "DisruptionTarget" for c in rule.get("onPodConditions") or ()
@@ -211,6 +211,8 @@ def _retries(spec: Json, status: Json) -> float:
             return inf
         if rule["action"] in ("FailJob", "FailIndex"):
             return 0
+        if rule["action"] == "Count":
+            break
     return int(spec["backoffLimitPerIndex" if "backoffLimitPerIndex" in spec else "backoffLimit"]) - int(
         status.get("failed") or 0
     )
@@ -263,6 +265,7 @@ def budget(raw: Json) -> Budget:
         evicts_unhealthy=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         uid=meta["uid"],
         spares_none=spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%",
+        counts_pods=isinstance(spec.get("minAvailable"), int),
     )
 
 

@@ -203,8 +203,9 @@ class Pod:
     finalizers: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     keeps_data: bool = False
-    """It has a claim that outlives it, or a writable hostPath."""
-    writes_to_host: bool = False
+    """It has a claim that outlives it, or is bound to its node."""
+    bound_to_node: bool = False
+    """It has a writable hostPath, or an EBS volume with no claim."""
     empty_dir: bool = False
     ignores_cordon: bool = False
     completes: bool = False
@@ -325,6 +326,8 @@ class Budget:
     evicts_unhealthy: bool = False
     spares_none: bool = False
     """Its spec allows no disruption, however many replicas there are."""
+    counts_pods: bool = False
+    """With a number for minAvailable, it expects the pods that there are, and not their controllers' replicas."""
     uid: str = ""
 
     @property
@@ -339,6 +342,11 @@ class Budget:
     def is_shared(self, workload: Workload) -> bool:
         """Whether it counts other workloads' pods too, and so may let all of this one's go."""
         return self.expected > workload.replicas
+
+    def never_opens(self, pod: Pod, replicas: int = 0) -> bool:
+        """Whether it would refuse even with every pod Ready. One that Kubernetes cannot count expects none."""
+        most = max(self.expected + (pod.surged and not self.counts_pods), replicas + pod.surged)
+        return self.needed >= most or not self.expected
 
     def refuses(self, pod: Pod) -> bool:
         """Whether the API server would refuse the pod's eviction now. It asks no budget about a Pending pod."""

@@ -133,10 +133,11 @@ def _of_pod(
     if len(budgets) > 1 and not pod.pending:
         keys = " and ".join(sorted(budget.key for budget in budgets))
         yield stays(f"budgets {keys} overlap, so no eviction succeeds", "budgets-overlap", auto_deletes=True)
-    elif shut and shut.needed >= shut.expected:
+    elif shut and shut.never_opens(pod):
         why = f"budget {shut.key} never allows an eviction"
         surged = Consequence(Effect.SURGED, f"{why}; we surge past it, but no other drainer can", "budget-never-opens")
-        yield stays(why, "budget-never-opens", auto_deletes=True) if why_not or not pod.ready else surged
+        opens = pod.ready and not why_not and 0 < shut.expected == shut.needed
+        yield surged if opens else stays(why, "budget-never-opens", auto_deletes=True)
     elif shut and sick:
         why = f"budget {shut.key} allows no eviction while pod {sick.name} {sick.trouble or 'is not Ready'}"
         yield stays(why, "unhealthy", auto_deletes=not pod.ready)

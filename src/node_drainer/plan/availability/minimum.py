@@ -15,6 +15,9 @@ def minimum(pod: Pod, workload: Workload, budgets: Sequence[Budget], *, surges: 
         return 0 if failed and workload.max_unavailable else 1
     if workload.replicas <= 1 or not pod.is_replica:
         return 0
+    if budgets and pod.ignores_cordon:
+        # The budget would count a replacement that lands on the draining node, and goes with the instance.
+        return min(workload.replicas - 1, max(1, *(budget.needed for budget in budgets)))
     if budgets:
         # A budget learns a workload's size from the pods that have an owner, so one of those must be up.
         unowned = pod.surge is not None and not pod.surge.adopted

@@ -95,7 +95,7 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
     budgets, workload = snapshot.budgets_of(pod), snapshot.workloads.get(str(pod.workload))
     ordered = workload and (workload.replicas == 1 or any(budget.is_shared(workload) for budget in budgets))
-    budgeted = bool(budgets) and not ordered
+    budgeted = bool(budgets) and not (ordered or pod.ignores_cordon)
     return Prospect(
         (record.rank or (_OURS_UNRANKED if ours else _THEIRS_UNRANKED), decided.order, pod.name),
         going=bool(going or left_behind or record.outcome or (budgeted and not is_refused(snapshot, pod))),

@@ -23,15 +23,13 @@ def why_not(snapshot: Snapshot, pod: Pod, workload: Workload) -> str | None:
         return f"surge is off in DrainPolicy {snapshot.policy.name}"
     if any(last.reply is Reply.DENIED for last in snapshot.surges.values()):
         return "the function may not patch pods"
-    if pod.writes_to_host or not all(claim and claim.shared for claim in shared):
+    if pod.bound_to_node or not all(claim and claim.shared for claim in shared):
         return "it keeps data on a volume that only one node can mount"
     if pod.ignores_cordon:
         return "its replacement could land on the cordoned node"
     by_hash = [service for service in services if names.TEMPLATE_HASH in service.selector and service.selects(pod)]
     if by_hash or names.TEMPLATE_HASH in str([budget.selector for budget in budgets]):
         return f"a Service or a budget selects it by {names.TEMPLATE_HASH}"
-    if any(budget.needed > budget.expected > 0 for budget in budgets):
-        return "its budget needs more pods than there are"
     return None
 
 

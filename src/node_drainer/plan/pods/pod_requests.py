@@ -164,7 +164,7 @@ class PodRequests:
         workload = snapshot.workloads.get(str(pod.workload)) or Workload("", 0)
         if not (budget and self.node.ready):
             return not self.node.ready
-        return budget.needed >= max(budget.expected, workload.replicas) and bool(surge.why_not(snapshot, pod, workload))
+        return budget.never_opens(pod, workload.replicas) and bool(pod.surged or surge.why_not(snapshot, pod, workload))
 
     def _advice(self, pod: Pod, budget: Budget) -> str:
         always_allow = "give the budget unhealthyPodEvictionPolicy: AlwaysAllow"

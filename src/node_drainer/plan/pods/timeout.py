@@ -81,8 +81,7 @@ def wait_ends(snapshot: Snapshot, pod: Pod, staying: Sequence[Verdict]) -> bool:
 def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether a replaceable pod is refused in a way that waiting will not mend. A budget that can open is kept."""
     last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
-    # A surged pod's budget opens a moment after its replacement is Ready, so an earlier refusal says nothing.
-    never_opens = not pod.ready or (not pod.surged and any(budget.needed >= budget.expected for budget in budgets))
+    never_opens = not pod.ready or any(budget.never_opens(pod) for budget in budgets)
     lasting = last and (last.removal.delete or last.answer is Reply.REFUSED or (last.refused and never_opens))
     return bool(lasting) and not pod.protected
 

@@ -94,4 +94,4 @@ class AccountCache:
 
 def _stays(node: Node) -> bool:
     terminated = any(cause.kind is Kind.TERMINATION for cause in node.causes)
-    return node.ready and str(node.instance_id).startswith("i-") and not (node.control_plane or terminated)
+    return node.ready and not (node.control_plane or terminated)

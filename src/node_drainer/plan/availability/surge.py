@@ -51,7 +51,7 @@ def has_failed(snapshot: Snapshot, pod: Pod) -> bool:
 
 def is_replaced(snapshot: Snapshot, pod: Pod, workload: Workload, others: Sequence[Pod], counted: set[str]) -> bool:
     """Whether a surged pod's controller has made its replacements, and each pod made since then is `counted`."""
-    owned = [other for other in others if not (other.deletion_at or is_surged(snapshot, other))]
+    owned = _owned(snapshot, others)
     new = {other.uid for other in owned if _made_since(other, pod)}
     return bool(new) and len(owned) >= workload.replicas and new <= counted
 
@@ -83,7 +83,9 @@ class Surges:
             given_back = pod.surge and has_failed(snapshot, pod) and not again
             if given_back or not pod.ready or snapshot.asked(pod) or why_not(snapshot, pod, workload):
                 return False
-            ahead = sum(self._is_ahead(other, pod) for other in others) + self._planned[pod.workload]
+            owned = _owned(snapshot, others)
+            lacking = len(owned) + 1 < workload.replicas
+            ahead = sum(self._is_ahead(other, pod, owned, lacking) for other in others) + self._planned[pod.workload]
             if ahead >= workload.max_surge and not hurried:
                 return False
         self._send(pod, Surge.START)
@@ -97,12 +99,13 @@ class Surges:
         ):
             self.removals.append(Removal(pod, surge=surge))
 
-    def _is_ahead(self, other: Pod, pod: Pod) -> bool:
-        """Whether it takes up maxSurge, or soon will. It does not if `pod` is its replacement, which it waits for."""
+    def _is_ahead(self, other: Pod, pod: Pod, owned: Sequence[Pod], lacking: bool) -> bool:
+        """Whether it takes up maxSurge, or soon will. It does not if `pod` is what it waits for."""
         first = other.ready and other.node in self._earlier
         # Times are in whole seconds, so a pod on the same node that was Ready all along can seem to be new.
         old = pod.node == other.node and other.surge and pod.ready_at and pod.ready_at <= other.surge.at
-        surging = is_surged(self._snapshot, other) and (old or not _made_since(pod, other))
+        replaced = lacking or not other.surged or any(_made_since(each, other) for each in owned)
+        surging = is_surged(self._snapshot, other) and replaced and (old or not _made_since(pod, other))
         return not other.deletion_at and bool(first or surging)
 
     @cached_property
@@ -112,6 +115,10 @@ class Surges:
         turns = now < snapshot.after(ours.cleared_at or now, snapshot.policy.spec.drain.surge.timeout_seconds)
         draining = (peer for peer in snapshot.peers.values() if turns and in_progress(peer, now))
         return {peer.name for peer in draining if peer.record and (peer.record.rank or 0) < (ours.rank or 1)}
+
+
+def _owned(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not (pod.deletion_at or is_surged(snapshot, pod))]
 
 
 def _made_since(pod: Pod, surged: Pod) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node, Pod
+from node_drainer.plan import causes
 from node_drainer.policy.drain_policy import Drain, Rule
 
 _OVERDUE = seconds(60)
@@ -26,7 +27,7 @@ class Verdict:
 
 
 def verdict(pod: Pod, node: Node, drain: Drain, now: datetime) -> Verdict:
-    if why := _never_holds(pod, node, now):
+    if why := _never_holds(pod, node, drain, now):
         return Verdict(pod, "Skip", why=why)
     daemon = pod.controller == "DaemonSet"
     evicts = pod.annotations.get(f"{names.AUTOSCALER}/enable-ds-eviction", "").lower()
@@ -73,7 +74,7 @@ def overdue_at(pod: Pod) -> datetime | None:
     return pod.deletion_at + _OVERDUE if pod.deletion_at else None
 
 
-def _never_holds(pod: Pod, node: Node, now: datetime) -> str | None:
+def _never_holds(pod: Pod, node: Node, drain: Drain, now: datetime) -> str | None:
     if pod.mirror:
         return "it is a mirror pod"
     if pod.finished:
@@ -82,6 +83,10 @@ def _never_holds(pod: Pod, node: Node, now: datetime) -> str | None:
         return "it is terminating on an unreachable node"
     if (overdue := overdue_at(pod)) and now >= overdue:
         return "it is a minute past its deletion time"
-    if pod.controller and pod.ignores_cordon and pod.created_at > ((node.record and node.record.started_at) or now):
-        return "it came back after the cordon, and would again"
+    if pod.controller and pod.ignores_cordon and node.record and (since := node.record.started_at):
+        # New work that asks to stay is waited for, unless it comes so late that it may be the retry of one we evicted.
+        in_time = pod.created_at < since + seconds(drain.timeout_seconds)
+        in_time = in_time and not causes.near(causes.hard_deadline(node, now), pod.created_at)
+        if pod.created_at > since and not (pod.completes and pod.asks_to_stay(now) and in_time):
+            return "it came back after the cordon, and would again"
     return None

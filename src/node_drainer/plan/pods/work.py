@@ -19,7 +19,9 @@ def blocker(snapshot: Snapshot, verdict: Verdict) -> Blocker | None:
     job = snapshot.workloads.get(str(pod.workload)) if causes.near(deadlines.hard, now) and not asks else None
     if job and job.retries >= sum(other.workload == pod.workload and not other.finished for other in snapshot.pods):
         return None
-    ends = [snapshot.latest_start(pod), None if asks and runs else deadlines.waits_end]
+    # Work that cannot start, or that keeps landing here, would never be over.
+    begun = not (pod.pending and pod.trouble) and pod.created_at <= (deadlines.waits_end or now)
+    ends = [snapshot.latest_start(pod), None if asks and runs and begun else deadlines.waits_end]
     if (until := min(filter(None, ends), default=None)) and now >= until:
         return None
     waits = f"we {snapshot.says('wait', 'would wait')} for it to finish{f' until {stamp(until)}' if until else ''}"

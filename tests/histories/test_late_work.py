@@ -1,0 +1,34 @@
+"""Work that asks to stay, and that begins during a drain."""
+
+import pytest
+
+from tests.histories.workloads import DO_NOT_DISRUPT, Workload
+
+TIMEOUT = 900
+
+
+def land(h, workload):
+    controller = h.cluster.controllers[workload]
+    controller.replicas += 1
+    return controller.create("a")
+
+
+def test_a_job_that_lands_during_a_drain_is_waited_for(history):
+    runner = Workload("runner", "", "Job", retries=0, tolerant=True, annotation=DO_NOT_DISRUPT)
+    h = history(runner, Workload("slow", "a", grace=60, exits=30))
+    h.scale_in("a"), h.wait(10)
+    pod = land(h, runner)
+    h.wait(60)
+    assert (h.answer("a"), pod.active) == (None, True)
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Job"])
+def test_a_stream_of_runners_holds_a_drain_only_for_those_that_began_before_its_timeout(history, kind):
+    runner = Workload("runner", "a", kind, restart="Never", tolerant=True, annotation=DO_NOT_DISRUPT)
+    h = history(runner)
+    h.scale_in("a"), h.wait(TIMEOUT + 100)
+    [first] = h.cluster.on("a")
+    land(h, runner), h.wait(100)
+    assert (h.answer("a"), first.active) == (None, True)
+    h.cluster.update(first, phase="Succeeded", ready=False), h.wait(100)
+    assert h.answer("a") == "CONTINUE"

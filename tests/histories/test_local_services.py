@@ -2,11 +2,12 @@
 
 import pytest
 
+from tests.histories.balancers import Balancer
 from tests.histories.cluster import EXCLUDED
-from tests.histories.controllers import StatefulSet
+from tests.histories.controllers import Deployment, StatefulSet
 from tests.histories.store import Status
 from tests.histories.test_gaps import gap, throttle
-from tests.histories.workloads import Workload, identity
+from tests.histories.workloads import HASH, Workload, identity
 
 
 def excluded(h):
@@ -209,13 +210,50 @@ def test_an_operators_last_pod_does_not_overtake_the_slow_eviction_of_the_one_be
     assert (gap(h, 35, behind_balancer=True), h.evicted()) == (0, ["web"])
 
 
-@pytest.mark.parametrize("budget", [None, ("maxUnavailable", 1)])
-def test_a_broker_that_has_a_local_service_to_itself_leaves(history, monkeypatch, budget):
+def add_service(h, name, selector):
+    spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "selector": selector}
+    h.cluster.store.put("services", {"metadata": identity(name, "shop"), "spec": spec})
+
+
+@pytest.mark.parametrize(("budget", "bootstrap"), [(None, False), (("maxUnavailable", 1), False), (None, True)])
+def test_a_broker_that_has_a_local_service_to_itself_leaves(history, monkeypatch, budget, bootstrap):
     label = "statefulset.kubernetes.io/pod-name"
     monkeypatch.setattr(StatefulSet, "_labels", lambda self, index, _: {label: f"kafka-{index}"})
-    h = history(Workload("kafka", "abc", "StatefulSet", budget=budget, volume="ebs"), nodes="abcd")
+    h = history(Workload("kafka", "abc", "StatefulSet", budget=budget, volume="ebs"), nodes="abcd", balancer=bootstrap)
     for name in ("kafka-0", "kafka-1", "kafka-2"):
-        spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "selector": {label: name}}
-        h.cluster.store.put("services", {"metadata": identity(name, "shop"), "spec": spec})
+        add_service(h, name, {label: name})
+    if bootstrap:
+        add_service(h, "bootstrap", {"app": "kafka"})
     h.scale_in("a"), h.wait(120)
     assert (h.answer("a"), h.judge.availability.fewest["kafka"]) == ("CONTINUE", 2)
+
+
+def test_a_pod_is_not_kept_for_a_balancer_that_someone_has_taken_its_node_out_of(history):
+    h = history(Workload("web", "abc"), nodes="abc")
+    add_service(h, "web", {"app": "web"})
+    for name in "abc":
+        h.others_label(name)
+    h.scale_in("a"), h.wait(60)
+    assert h.answer("a") == "CONTINUE"
+
+
+def test_a_node_goes_back_into_the_one_of_its_balancers_that_has_no_other(history):
+    class Edge(Balancer):
+        def _wanted(self, name):
+            return name in "ab" and super()._wanted(name)
+
+    h = history(Workload("job", "a", "Job"), nodes="abc", balancer=True)
+    h.balancers["edge"] = edge = Edge(h.cluster, h.account, None)
+    edge.arn = edge.arn.replace("front", "edge")
+    h.scale_in("a"), await_label(h), h.wait(30), h.stop("b"), h.wait(240), edge.look()
+    assert edge.lost_seconds < 60
+
+
+@pytest.mark.parametrize("other", ["beat", "worker"])
+def test_each_workload_of_a_local_service_waits_for_the_balancer(history, monkeypatch, other):
+    """A chart gives both Deployments the Service's labels, although only web has its port."""
+    monkeypatch.setattr(Deployment, "_labels", lambda self, _, revision: {HASH: revision, "release": "shop"})
+    h = history(web := Workload("web", "ab", local=True), Workload(other, "ab"))
+    add_service(h, "web", {"release": "shop"})
+    h.scale_in("a"), h.wait(60), h.sums()
+    assert (h.answer("a"), h.balancers[web].lost_seconds) == ("CONTINUE", 0)

@@ -154,8 +154,8 @@ class Record(_Stored):
     """When the pre-drain gates cleared."""
     excluded_at: Time | None = None
     """When we last put the load balancer exclusion label on, or took it off."""
-    was_target: bool = False
-    """Whether the instance was healthy in some load balancer when the label went on."""
+    target_of: tuple[str, ...] = ()
+    """The load balancers in which the instance was healthy when the label went on."""
     held_since: Mapping[str, Time] = field(default_factory=dict)
     """When each pod was first held for its workload, if keepServingSeconds limits that."""
     replicas: Mapping[str, int] = field(default_factory=dict)

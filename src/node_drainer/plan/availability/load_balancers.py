@@ -42,7 +42,8 @@ def with_label(snapshot: Snapshot, *, forced: bool) -> Node:
     if labelled:
         record = replace(record, changed=tuple(each for each in record.changed if each != _OURS))
         return node.with_label(names.LOAD_BALANCER_LABEL, None).with_record(record)
-    record = replace(record, was_target=any(node.instance_id in each.healthy for each in snapshot.balancers or ()))
+    target_of = tuple(each.name for each in snapshot.balancers or () if node.instance_id in each.healthy)
+    record = replace(record, target_of=target_of)
     return node_changes.with_changes(node.with_label(names.LOAD_BALANCER_LABEL, "true"), record, _OURS)
 
 
@@ -55,10 +56,9 @@ def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
         return True  # The instance has to go, so the balancers that have other nodes should stop sending to it.
     if not forced and (_READS & snapshot.unread.keys() or (snapshot.policy.load_error and not snapshot.hurried)):
         return labelled
-    last = any(snapshot.node.instance_id in each.healthy and each.healthy <= leaving for each in balancers)
-    # A node that has left is healthy nowhere, so it comes back only when no balancer has another.
-    missed = record.was_target and balancers and not replaced
-    if last or missed or not all(is_served(snapshot, service) for service, _ in local_services(snapshot)):
+    ours = (each for each in balancers if snapshot.node.instance_id in each.healthy or each.name in record.target_of)
+    last = any(each.healthy <= leaving for each in ours)
+    if last or not all(is_served(snapshot, service) for service, _ in local_services(snapshot)):
         return False
     if labelled or forced:
         return True
@@ -106,7 +106,7 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
     Siblings on nodes that leave before this one have not spent their budget yet, but they will.
     """
     found = set()
-    for service, pod in last_pods(snapshot):
+    for service, pod in () if _is_excluded_by_others(snapshot.node) else last_pods(snapshot):
         siblings = _siblings(snapshot, service)
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
         spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets_of(pod))
@@ -119,12 +119,13 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
 
 
 def last_pods(snapshot: Snapshot) -> Iterator[tuple[Service, Pod]]:
-    """Each Local Service with its last pod to leave this node. A Service has none if the drain leaves one here."""
+    """Each Local Service with each workload's last pod to leave this node. It has none if the drain leaves one here."""
     waves = {each.pod.uid: each.order for each in snapshot.must_go}
     for service, here in local_services(snapshot):
-        last = max(here, key=lambda pod: (pod.ready, waves.get(pod.uid, inf), pod.name))
-        if last.uid in waves:
-            yield service, last
+        in_order = sorted(here, key=lambda pod: (pod.ready, waves.get(pod.uid, inf), pod.name))
+        if in_order[-1].uid in waves:
+            last = {pod.workload: pod for pod in in_order if pod.ready == in_order[-1].ready}
+            yield from ((service, pod) for pod in last.values())
 
 
 def local_services(snapshot: Snapshot) -> Iterator[tuple[Service, list[Pod]]]:
@@ -150,7 +151,7 @@ def hosts_needed(snapshot: Snapshot) -> set[str]:
 def label_may_change(node: Node, policy: Policy, now: datetime) -> bool:
     """After a drain it still may, for as long as the node runs on. Each sweep then has a worker look."""
     record = node.record or EMPTY
-    if not policy.spec.drain.exclude_from_load_balancers or (is_excluded(node) and _OURS not in record.changed):
+    if not policy.spec.drain.exclude_from_load_balancers or _is_excluded_by_others(node):
         return False
     cordoned = record.outcome in (Outcome.CORDONED, *EMPTIED) and node.unschedulable and node.ready
     active = causes.active(node, now)
@@ -174,6 +175,10 @@ def are_awaited(snapshot: Snapshot) -> bool:
 
 def is_excluded(node: Node) -> bool:
     return names.LOAD_BALANCER_LABEL in node.labels
+
+
+def _is_excluded_by_others(node: Node) -> bool:
+    return is_excluded(node) and _OURS not in (node.record or EMPTY).changed
 
 
 def _stays(snapshot: Snapshot, other: Node) -> bool:

@@ -20,8 +20,10 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
     requests, holds, surges = PodRequests(snapshot, staying), Holds(snapshot), Surges(snapshot)
     in_order = sorted(snapshot.must_go, key=lambda verdict: (verdict.order, verdict.pod.name))
     no_room = budgets.without_room(snapshot, (v.pod for v in in_order if v.pod.uid in due and v.behavior == "Evict"))
-    reserved, freed, local = budgets.reserved(snapshot), False, load_balancers.last_pods(snapshot)
-    last_pods = {pod.uid for service, pod in local if load_balancers.is_served(snapshot, service)}
+    reserved, freed, local = budgets.reserved(snapshot), False, list(load_balancers.last_pods(snapshot))
+    # A pod waits for the node to leave its balancers only if none of its own Services keeps the node in.
+    unserved = {pod.uid for service, pod in local if not load_balancers.is_served(snapshot, service)}
+    last_pods = {pod.uid for _, pod in local} - unserved
 
     def surge(pod: Pod) -> bool:
         # Near a hard deadline, a pod that waited for every read would leave with no replacement begun.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.histories import cluster
 from tests.histories.threads import loop
-from tests.histories.workloads import Workload
+from tests.histories.workloads import Workload, identity
 
 PAST_THE_TIMEOUT = 1000
 
@@ -25,18 +25,37 @@ def test_a_surged_pod_goes_at_the_timeout_if_its_deployment_has_shrunk_below_its
     assert h.answer("a") == "CONTINUE"
 
 
-@pytest.mark.parametrize("unavailable", [0, 1])
-def test_a_budget_that_kubernetes_cannot_count_holds_only_until_the_timeout(history, monkeypatch, unavailable):
-    """One with a maxUnavailable that also selects a Job's pod stays at SyncFailed, with a status of zeros."""
+@pytest.mark.parametrize("on", ["aa", "abc"])
+def test_an_operators_pods_move_under_a_budget_that_they_share(history, monkeypatch, on):
+    """Strimzi gives all node pools of a Kafka cluster one budget."""
+    shared, labels = cluster.Budget(), Workload.labels.fget
 
-    def sync_fails(self, workload, budget):
-        if f"shop/{workload.name}" not in self.store.objects["poddisruptionbudgets"]:
-            self.store.put("poddisruptionbudgets", cluster._budget_json(workload, budget))
+    def count(self, workload, _):
+        self.budgets |= dict.fromkeys(self.budgets, shared)
+        shared.expected, shared.needed = len(self.pods), len(on) + 2
+        shared.healthy = sum(pod.serving for pod in self.pods.values())
+        shared.allowed = max(0, shared.healthy - shared.needed)
+        found = cluster._budget_json(workload, shared) | {"metadata": identity("kafka", "shop") | {"generation": 1}}
+        found["spec"]["selector"] = {"matchLabels": {"cluster": "kafka"}}
+        self.store.put("poddisruptionbudgets", found)
 
-    monkeypatch.setattr(cluster.Cluster, "_count", sync_fails)
-    h = history(Workload("web", "abc", budget=("maxUnavailable", unavailable)))
-    h.scale_in("a"), h.wait(PAST_THE_TIMEOUT)
-    assert (h.answer("a"), h.judge.availability.fewest["web"]) == ("CONTINUE", 3)
+    monkeypatch.setattr(Workload, "labels", property(lambda self: labels(self) | {"cluster": "kafka"}))
+    monkeypatch.setattr(cluster.Cluster, "_count", count)
+    pools = {"brokers": on, "controllers": "def"}
+    h = history(*(Workload(*pool, "Database", ("minAvailable", len(on) + 2)) for pool in pools.items()), nodes="abcdef")
+    for name in sorted(set(on)):
+        h.scale_in(name)
+    h.wait(300)
+    h.cluster.budgets.clear(), h.cluster.store.remove("poddisruptionbudgets", "shop/kafka")
+    assert ({h.answer(name) for name in on}, h.judge.availability.fewest["brokers"]) == ({"CONTINUE"}, len(on) - 1)
+
+
+@pytest.mark.parametrize("tolerant", [False, True])
+def test_a_standby_leaves_before_its_pinned_primary_whose_owner_is_called(history, tolerant):
+    h = history(Workload("db", "ab", "StatefulSet", primary=True, budget=("minAvailable", 1), tolerant=tolerant))
+    h.scale_in("a"), h.wait(5), h.scale_in("b"), h.wait(100)
+    assert h.evicted() == ["db"]
+    assert "ask its owner to move it" in str(h.cluster.nodes["a"]["status"]["conditions"])
 
 
 def test_a_budget_does_not_spend_pods_whose_replacements_land_on_the_same_node(history, monkeypatch):

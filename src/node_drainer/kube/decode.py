@@ -191,6 +191,7 @@ def workload(kind: str, raw: Json) -> Workload:
         uid=workload_key(kind, meta["namespace"], meta["name"]),
         replicas=replicas,
         name=meta["name"],
+        made=status.get("replicas") or 0,
         ready=status.get("readyReplicas") or 0,
         available=status.get("availableReplicas") or 0,
         selector=(spec.get("selector") or {}).get("matchLabels") or {},
@@ -253,6 +254,8 @@ def volume_attachment(raw: Json) -> VolumeAttachment:
 
 def budget(raw: Json) -> Budget:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    # When Kubernetes fails to count a budget's pods, it refuses every eviction and leaves the old numbers.
+    counted = all(condition.get("reason") != "SyncFailed" for condition in status.get("conditions") or ())
     return Budget(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -261,7 +264,7 @@ def budget(raw: Json) -> Budget:
         allowed=status.get("disruptionsAllowed") or 0,
         healthy=status.get("currentHealthy") or 0,
         needed=status.get("desiredHealthy") or 0,
-        expected=status.get("expectedPods") or 0,
+        expected=(status.get("expectedPods") or 0) if counted else 0,
         evicts_unhealthy=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         uid=meta["uid"],
         spares_none=spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%",

@@ -263,6 +263,8 @@ class Workload:
     """The `workload` of its pods."""
     replicas: int
     name: str = ""
+    made: int = 0
+    """The pods that it has, Ready or not."""
     ready: int = 0
     available: int = 0
     selector: Mapping[str, str] = field(default_factory=dict)
@@ -338,15 +340,6 @@ class Budget:
     def label(self) -> tuple[str, str, str]:
         """Its namespace, with the key and value of a label that all its pods have. Both are empty if there is none."""
         return self.namespace, *min(self.selector.match_labels.items() if self.selector else (), default=("", ""))
-
-    def is_shared(self, workload: Workload) -> bool:
-        """Whether it counts other workloads' pods too, and so may let all of this one's go."""
-        return self.expected > workload.replicas
-
-    def never_opens(self, pod: Pod, replicas: int = 0) -> bool:
-        """Whether it would refuse even with every pod Ready. One that Kubernetes cannot count expects none."""
-        most = max(self.expected + (pod.surged and not self.counts_pods), replicas + pod.surged)
-        return self.needed >= most or not self.expected
 
     def refuses(self, pod: Pod) -> bool:
         """Whether the API server would refuse the pod's eviction now. It asks no budget about a Pending pod."""

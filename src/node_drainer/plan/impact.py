@@ -16,6 +16,7 @@ from node_drainer.plan.causes import left_to
 from node_drainer.plan.causes.deadlines import Deadlines
 from node_drainer.plan.inventory import Inventory
 from node_drainer.plan.pods import timeout, work
+from node_drainer.plan.pods.budgets import never_opens
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.plan.snapshot import Snapshot
 
@@ -133,7 +134,7 @@ def _of_pod(
     if len(budgets) > 1 and not pod.pending:
         keys = " and ".join(sorted(budget.key for budget in budgets))
         yield stays(f"budgets {keys} overlap, so no eviction succeeds", "budgets-overlap", auto_deletes=True)
-    elif shut and shut.never_opens(pod):
+    elif shut and never_opens(snapshot, pod, shut):
         why = f"budget {shut.key} never allows an eviction"
         surged = Consequence(Effect.SURGED, f"{why}; we surge past it, but no other drainer can", "budget-never-opens")
         opens = pod.ready and not why_not and 0 < shut.expected == shut.needed

@@ -30,7 +30,7 @@ class Holds:
     """The rule, applied to one snapshot."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self._prospect = snapshot, prospects(snapshot)
+        self.snapshot, self._prospect = snapshot, prospects(snapshot, self.workload)
         self._needed_here, self._held = load_balancers.needed_here(snapshot, self.workload), list[Pod]()
 
     @cached_property

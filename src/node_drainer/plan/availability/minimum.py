@@ -15,11 +15,20 @@ def minimum(pod: Pod, workload: Workload, budgets: Sequence[Budget], *, surges: 
         return 0 if failed and workload.max_unavailable else 1
     if workload.replicas <= 1 or not pod.is_replica:
         return 0
-    if budgets and pod.ignores_cordon:
-        # The budget would count a replacement that lands on the draining node, and goes with the instance.
-        return min(workload.replicas - 1, max(1, *(budget.needed for budget in budgets)))
-    if budgets:
+    if is_left_to(budgets, pod, workload):
         # A budget learns a workload's size from the pods that have an owner, so one of those must be up.
-        unowned = pod.surge is not None and not pod.surge.adopted
-        return int(unowned or any(budget.is_shared(workload) for budget in budgets))
+        return int(pod.surge is not None and not pod.surge.adopted)
+    if budgets:
+        needed = max(budget.needed for budget in budgets) if pod.ignores_cordon else 1
+        return max(1, min(workload.replicas - 1, needed))
     return max(1, workload.replicas - max(1, workload.max_unavailable))
+
+
+def is_left_to(budgets: Sequence[Budget], pod: Pod, workload: Workload) -> bool:
+    """Whether the budgets alone keep the workload serving.
+
+    They do not if they count other workloads' pods too, or a replacement that can land on the draining node.
+    """
+    lands_here = pod.ignores_cordon and any(budget.expected == workload.replicas for budget in budgets)
+    shared = any(budget.expected > workload.replicas for budget in budgets)
+    return bool(budgets) and workload.replicas != 1 and not (lands_here or shared)

@@ -11,11 +11,12 @@ from datetime import datetime
 from functools import cache
 from math import inf
 
-from node_drainer.model.cluster import Node, Pod
+from node_drainer.model.cluster import Node, Pod, Workload
 from node_drainer.model.outcome import Outcome
 from node_drainer.model.record import EMPTY
 from node_drainer.plan import causes
 from node_drainer.plan.availability import surge
+from node_drainer.plan.availability.minimum import is_left_to
 from node_drainer.plan.causes import clocks, records
 from node_drainer.plan.causes.deadlines import Deadlines, deadlines_of, latest_start
 from node_drainer.plan.pods.budgets import is_refused
@@ -57,7 +58,7 @@ def must_leave(pod: Pod, node: Node, policy: Policy, deadlines: Deadlines, now: 
     return min(filter(None, [latest_start(deadlines, policy, pod), limited]), default=None)
 
 
-def prospects(snapshot: Snapshot) -> Callable[[Pod], Prospect]:
+def prospects(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> Callable[[Pod], Prospect]:
     """Gives each pod's prospect, and works out each node's policy and deadlines only once."""
     now, known = snapshot.now, dict[str, Prospect]()
 
@@ -71,14 +72,17 @@ def prospects(snapshot: Snapshot) -> Callable[[Pod], Prospect]:
 
     def prospect(pod: Pod) -> Prospect:
         if pod.uid not in known:
-            found = host(pod.node)
-            known[pod.uid] = _prospect(snapshot, pod, *found) if found else Prospect((inf, 0, pod.name), going=True)
+            found, budgets, gone = host(pod.node), snapshot.budgets_of(pod), Prospect((inf, 0, pod.name), going=True)
+            budgeted = bool(budgets) and is_left_to(budgets, pod, workload(pod))
+            known[pod.uid] = _prospect(snapshot, pod, budgeted, *found) if found else gone
         return known[pod.uid]
 
     return prospect
 
 
-def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadlines: Deadlines) -> Prospect:
+def _prospect(
+    snapshot: Snapshot, pod: Pod, budgeted: bool, node: Node, policy: Policy, deadlines: Deadlines
+) -> Prospect:
     now, record, drain, ours = snapshot.now, node.record or EMPTY, policy.spec.drain, node is snapshot.node
     decided, going = verdict(pod, node, drain, now), surge.is_surged(snapshot, pod) or snapshot.asked(pod)
     active = causes.active(node, now)
@@ -93,9 +97,6 @@ def _prospect(snapshot: Snapshot, pod: Pod, node: Node, policy: Policy, deadline
     ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []
-    budgets, workload = snapshot.budgets_of(pod), snapshot.workloads.get(str(pod.workload))
-    ordered = workload and (workload.replicas == 1 or any(budget.is_shared(workload) for budget in budgets))
-    budgeted = bool(budgets) and not (ordered or pod.ignores_cordon)
     return Prospect(
         (record.rank or (_OURS_UNRANKED if ours else _THEIRS_UNRANKED), decided.order, pod.name),
         going=bool(going or left_behind or record.outcome or (budgeted and not is_refused(snapshot, pod))),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from node_drainer.model.clock import stamp
-from node_drainer.model.cluster import Pod
+from node_drainer.model.cluster import Budget, Pod
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
 from node_drainer.plan import causes
@@ -17,6 +17,17 @@ def is_refused(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether an eviction would be refused now: by a budget, or as the last one was if no other is on its way."""
     last = snapshot.attempts.get(pod.uid)
     return bool(last and last.reply is Reply.REFUSED) or any(b.refuses(pod) for b in snapshot.budgets_of(pod))
+
+
+def never_opens(snapshot: Snapshot, pod: Pod, budget: Budget) -> bool:
+    """Whether it would refuse even with every pod Ready. One that Kubernetes cannot count expects none."""
+    most = budget.expected + pod.surged
+    if budget.counts_pods:
+        workload, pods = snapshot.workloads.get(str(pod.workload)), (*snapshot.pods, *snapshot.elsewhere)
+        most = budget.expected - sum(other.finished and budget.selects(other) for other in pods)
+        if workload:
+            most = max(most + max(0, workload.replicas - workload.made), (workload.replicas + 1) * pod.surged)
+    return budget.needed >= most or not budget.expected
 
 
 def without_room(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:

@@ -12,6 +12,7 @@ from node_drainer.model.removal import Attempt, Removal, Reply
 from node_drainer.plan.availability import surge
 from node_drainer.plan.causes.deadlines import MARGIN
 from node_drainer.plan.pods import timeout
+from node_drainer.plan.pods.budgets import never_opens
 from node_drainer.plan.pods.verdicts import Verdict, overdue_at
 from node_drainer.plan.snapshot import Snapshot
 
@@ -164,7 +165,7 @@ class PodRequests:
         workload = snapshot.workloads.get(str(pod.workload)) or Workload("", 0)
         if not (budget and self.node.ready):
             return not self.node.ready
-        return budget.never_opens(pod, workload.replicas) and bool(pod.surged or surge.why_not(snapshot, pod, workload))
+        return never_opens(snapshot, pod, budget) and bool(pod.surged or surge.why_not(snapshot, pod, workload))
 
     def _advice(self, pod: Pod, budget: Budget) -> str:
         always_allow = "give the budget unhealthyPodEvictionPolicy: AlwaysAllow"

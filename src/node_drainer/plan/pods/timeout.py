@@ -8,6 +8,7 @@ from node_drainer.model.record import ForcedBy, Kind
 from node_drainer.model.removal import Reply
 from node_drainer.plan import causes
 from node_drainer.plan.pods import waves
+from node_drainer.plan.pods.budgets import never_opens
 from node_drainer.plan.pods.verdicts import Verdict
 from node_drainer.plan.snapshot import Read, Snapshot
 
@@ -81,8 +82,8 @@ def wait_ends(snapshot: Snapshot, pod: Pod, staying: Sequence[Verdict]) -> bool:
 def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether a replaceable pod is refused in a way that waiting will not mend. A budget that can open is kept."""
     last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
-    never_opens = not pod.ready or any(budget.never_opens(pod) for budget in budgets)
-    lasting = last and (last.removal.delete or last.answer is Reply.REFUSED or (last.refused and never_opens))
+    shut = not pod.ready or any(never_opens(snapshot, pod, budget) for budget in budgets)
+    lasting = last and (last.removal.delete or last.answer is Reply.REFUSED or (last.refused and shut))
     return bool(lasting) and not pod.protected
 
 

@@ -32,3 +32,14 @@ def test_a_stream_of_runners_holds_a_drain_only_for_those_that_began_before_its_
     assert (h.answer("a"), first.active) == (None, True)
     h.cluster.update(first, phase="Succeeded", ready=False), h.wait(100)
     assert h.answer("a") == "CONTINUE"
+
+
+@pytest.mark.parametrize("why", ["rule", "shutdown"])
+def test_the_retries_of_a_job_that_land_on_the_same_node_are_not_evicted_in_turn(history, why):
+    drain = {"onTimeout": "Hold", "rules": [{"namespaces": ["shop"], "order": 10}]} if why == "rule" else {}
+    h = history(
+        Workload("job", "a", "Job", tolerant=True, annotation=DO_NOT_DISRUPT), policy={"drain": drain}, nodes="a"
+    )
+    h.webhook("evictions", 2)  # A retry made in the second of the cordon would pass for an older pod.
+    h.limits(0, 5), h.wait(1), h.scale_in("a"), h.wait(60)
+    assert h.evicted() == ["job"]

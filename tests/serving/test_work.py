@@ -45,19 +45,22 @@ def test_on_a_scale_in_each_pod_is_waited_for_as_long_as_its_kind_and_its_annota
     assert (outcomes(box.sweep(clock=clock, shift=5)), deleted(box)) == (["drained"], [])
 
 
-def test_work_that_asks_to_stay_but_cannot_start_is_waited_for_only_until_the_timeout(box):
+@pytest.mark.parametrize("initializing", [False, True])
+def test_work_that_asks_to_stay_is_waited_for_past_the_timeout_only_if_it_has_begun(box, initializing):
     [machine], box.kubelet.start_delay = box.add_group(hooks={"node-drainer": 7200}), 600
-    spec = {"nodeName": machine.name, "restartPolicy": "Never", "containers": [{"name": "main", "image": "typo"}]}
+    main, init = {"name": "main", "image": "pretend"}, {"name": "init", "image": "pretend"}
+    spec = {"nodeName": machine.name, "restartPolicy": "Never", "containers": [main], "initContainers": [init]}
     box.kube.create(PODS, {"metadata": {"name": "cron", "annotations": {KARPENTER: "true"}}, "spec": spec})
-    waiting = {"name": "main", "image": "typo", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
-    box.kube.patch(f"{PODS}/cron/status", {"status": {"containerStatuses": [waiting]}})
+    state = {"running": {}} if initializing else {"waiting": {"reason": "PodInitializing"}}
+    box.kube.patch(f"{PODS}/cron/status", {"status": {"initContainerStatuses": [init | {"state": state}]}})
     clock = FakeClock(box)
 
     box.invoke(box.cloud.scale_in(machine.id), clock=clock, shift=1)
     assert (evicted(box), reason(box, machine)) == ([], "WorkRunning")
 
     clock.advance(900)
-    assert (outcomes(box.sweep(clock=clock, shift=5)), evicted(box)) == (["drained"], ["cron"])
+    box.sweep(clock=clock, shift=5)
+    assert (answers(box), evicted(box)) == (([], []) if initializing else (["CONTINUE"], ["cron"]))
 
 
 def test_on_a_spot_warning_only_work_that_will_be_run_again_goes_at_once(box):

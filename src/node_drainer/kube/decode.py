@@ -94,6 +94,7 @@ def pod(raw: Json) -> Pod:
     started_at = datetime.fromisoformat(status.get("startTime") or meta["creationTimestamp"])
     was_ready = changed_at and changed_at > started_at + timedelta(seconds=1)
     containers = spec.get("containers") or ()
+    ports = (port for each in (*containers, *(spec.get("initContainers") or ())) for port in each.get("ports") or ())
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -115,6 +116,7 @@ def pod(raw: Json) -> Pod:
         version=int(meta["resourceVersion"]),
         mirror="kubernetes.io/config.mirror" in annotations,
         pending=status.get("phase") == "Pending",
+        initializing=any("running" in (each.get("state") or ()) for each in status.get("initContainerStatuses") or ()),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         ready=ready,
         critical=spec.get("priorityClassName") in ("system-cluster-critical", "system-node-critical"),
@@ -136,6 +138,7 @@ def pod(raw: Json) -> Pod:
         if says.get("safe-to-evict") in ("false", "on-completion")
         else _do_not_disrupt(annotations, started_at),
         safe_to_evict=says.get("safe-to-evict") == "true",
+        port_names=frozenset(port["name"] for port in ports if "name" in port),
         probed=any("readinessProbe" in each or "startupProbe" in each for each in containers),
         pre_stop=any("preStop" in (each.get("lifecycle") or ()) for each in containers),
         target_health_gate=any("target-health." in gate["conditionType"] for gate in spec.get("readinessGates") or ()),
@@ -228,6 +231,7 @@ def service(raw: Json) -> Service:
     meta, spec = raw["metadata"], raw.get("spec") or {}
     local = spec.get("externalTrafficPolicy") == "Local"
     asked = (meta.get("annotations") or {}).get("service.beta.kubernetes.io/aws-load-balancer-nlb-target-type")
+    targets = [port.get("targetPort") for port in spec.get("ports") or ()]
     return Service(
         meta["uid"],
         meta["namespace"],
@@ -235,6 +239,7 @@ def service(raw: Json) -> Service:
         local,
         name=meta["name"],
         target_type=(asked or "instance") if spec.get("type") == "LoadBalancer" else "",
+        port_names=frozenset(targets if all(isinstance(target, str) for target in targets) else ()),
         metrics_only=all(re.search("metrics|prometheus", port.get("name", "")) for port in spec.get("ports") or ()),
     )
 

@@ -193,6 +193,8 @@ class Pod:
     version: int = field(default=0, compare=False)
     mirror: bool = False
     pending: bool = False
+    initializing: bool = False
+    """An init container runs."""
     finished: bool = False
     ready: bool = True
     critical: bool = False
@@ -213,6 +215,7 @@ class Pod:
     stays_until: datetime | None = None
     """For how long an annotation asks that it be left alone."""
     safe_to_evict: bool = False
+    port_names: frozenset[str] = frozenset()
     probed: bool = False
     """A container has a readiness probe or a startup probe."""
     pre_stop: bool = False
@@ -298,13 +301,17 @@ class Service:
     target_type: str = ""
     """`instance` or `ip`, for a LoadBalancer."""
     metrics_only: bool = False
+    port_names: frozenset[str] = frozenset()
+    """Its target ports, if all are names. A pod that has none of them is no endpoint."""
 
     @property
     def label(self) -> tuple[str, str, str]:
         return self.namespace, *min(self.selector.items(), default=("", ""))
 
     def selects(self, pod: Pod) -> bool:
-        return pod.namespace == self.namespace and bool(self.selector) and self.selector.items() <= pod.labels.items()
+        labelled = bool(self.selector) and self.selector.items() <= pod.labels.items()
+        has_port = not self.port_names or not self.port_names.isdisjoint(pod.port_names)
+        return pod.namespace == self.namespace and labelled and has_port
 
 
 @dataclass(frozen=True, slots=True)

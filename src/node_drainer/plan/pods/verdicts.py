@@ -7,6 +7,7 @@ from typing import Literal
 from node_drainer.model import names
 from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node, Pod
+from node_drainer.model.record import EMPTY
 from node_drainer.plan import causes
 from node_drainer.policy.drain_policy import Drain, Rule
 
@@ -27,12 +28,14 @@ class Verdict:
 
 
 def verdict(pod: Pod, node: Node, drain: Drain, now: datetime) -> Verdict:
-    if why := _never_holds(pod, node, drain, now):
+    if why := _never_holds(pod, node, now):
         return Verdict(pod, "Skip", why=why)
     daemon = pod.controller == "DaemonSet"
     evicts = pod.annotations.get(f"{names.AUTOSCALER}/enable-ds-eviction", "").lower()
     ignored = daemon and {"true": False, "false": True}.get(evicts, drain.ignore_all_daemon_sets)
     rule = next((rule for rule in drain.rules if _applies(rule, pod, ignored)), None)
+    if _came_back(pod, node, now) and (rule or not _is_new_work(pod, node, drain, now)):
+        return Verdict(pod, "Skip", why="it came back after the cordon, and would again")
     order = rule.order if rule and rule.order is not None else 200 * daemon + 100 * pod.critical
     label = pod.labels.get(names.POD_BEHAVIOR, "").capitalize()
     if label == "Skip":
@@ -52,6 +55,18 @@ def verdict(pod: Pod, node: Node, drain: Drain, now: datetime) -> Verdict:
     if pod.empty_dir and not (drain.delete_empty_dir_data or pod.safe_to_evict):
         return Verdict(pod, "Wait", order, "it has an emptyDir and deleteEmptyDirData is false; delete it yourself")
     return Verdict(pod, "Evict", order)
+
+
+def _came_back(pod: Pod, node: Node, now: datetime) -> bool:
+    return bool(pod.controller) and pod.ignores_cordon and pod.created_at > ((node.record or EMPTY).started_at or now)
+
+
+def _is_new_work(pod: Pod, node: Node, drain: Drain, now: datetime) -> bool:
+    """Whether it asks to stay, and came while we were waiting for such work. Otherwise we may have caused it."""
+    record = node.record or EMPTY
+    timed_out = pod.created_at >= (record.started_at or now) + seconds(drain.timeout_seconds)
+    late = timed_out or record.forced_at or causes.near(causes.hard_deadline(node, now), pod.created_at)
+    return pod.completes and pod.asks_to_stay(now) and not late
 
 
 def _applies(rule: Rule, pod: Pod, ignored: bool) -> bool:
@@ -74,7 +89,7 @@ def overdue_at(pod: Pod) -> datetime | None:
     return pod.deletion_at + _OVERDUE if pod.deletion_at else None
 
 
-def _never_holds(pod: Pod, node: Node, drain: Drain, now: datetime) -> str | None:
+def _never_holds(pod: Pod, node: Node, now: datetime) -> str | None:
     if pod.mirror:
         return "it is a mirror pod"
     if pod.finished:
@@ -83,10 +98,4 @@ def _never_holds(pod: Pod, node: Node, drain: Drain, now: datetime) -> str | Non
         return "it is terminating on an unreachable node"
     if (overdue := overdue_at(pod)) and now >= overdue:
         return "it is a minute past its deletion time"
-    if pod.controller and pod.ignores_cordon and node.record and (since := node.record.started_at):
-        # New work that asks to stay is waited for, unless it comes so late that it may be the retry of one we evicted.
-        in_time = pod.created_at < since + seconds(drain.timeout_seconds)
-        in_time = in_time and not causes.near(causes.hard_deadline(node, now), pod.created_at)
-        if pod.created_at > since and not (pod.completes and pod.asks_to_stay(now) and in_time):
-            return "it came back after the cordon, and would again"
     return None

@@ -2,12 +2,13 @@
 
 import pytest
 
+from tests.histories import cluster
 from tests.histories.balancers import Balancer
 from tests.histories.cluster import EXCLUDED
 from tests.histories.controllers import Deployment, StatefulSet
 from tests.histories.store import Status
 from tests.histories.test_gaps import gap, throttle
-from tests.histories.workloads import HASH, Workload, identity
+from tests.histories.workloads import HASH, Workload, identity, pod_json
 
 
 def excluded(h):
@@ -210,8 +211,8 @@ def test_an_operators_last_pod_does_not_overtake_the_slow_eviction_of_the_one_be
     assert (gap(h, 35, behind_balancer=True), h.evicted()) == (0, ["web"])
 
 
-def add_service(h, name, selector):
-    spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "selector": selector}
+def add_service(h, name, selector, **more):
+    spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "selector": selector, **more}
     h.cluster.store.put("services", {"metadata": identity(name, "shop"), "spec": spec})
 
 
@@ -249,11 +250,25 @@ def test_a_node_goes_back_into_the_one_of_its_balancers_that_has_no_other(histor
     assert edge.lost_seconds < 60
 
 
+def test_an_emptied_node_leaves_its_balancers_although_a_local_service_has_no_pod(history):
+    h = history(Workload("web", "ab", local=True), balancer=True)
+    h.maintenance("a", 400), await_label(h), h.wait(100), h.scale("web", 0), h.wait(270)
+    h.stop("a"), h.wait(30), h.sums()
+    assert h.balancers[None].lost_seconds == 0
+
+
 @pytest.mark.parametrize("other", ["beat", "worker"])
-def test_each_workload_of_a_local_service_waits_for_the_balancer(history, monkeypatch, other):
-    """A chart gives both Deployments the Service's labels, although only web has its port."""
+def test_a_pod_that_lacks_the_port_of_a_local_service_is_not_taken_for_its_last(history, monkeypatch, other):
+    """A chart gives both Deployments the Service's labels."""
+
+    def with_port(pod):
+        raw = pod_json(pod)
+        ports = [{"name": "http", "containerPort": 80}] if pod.workload.local else []
+        return raw | {"spec": raw["spec"] | {"containers": [{"name": "main", "ports": ports}]}}
+
+    monkeypatch.setattr(cluster, "pod_json", with_port)
     monkeypatch.setattr(Deployment, "_labels", lambda self, _, revision: {HASH: revision, "release": "shop"})
     h = history(web := Workload("web", "ab", local=True), Workload(other, "ab"))
-    add_service(h, "web", {"release": "shop"})
+    add_service(h, "web", {"release": "shop"}, ports=[{"port": 80, "targetPort": "http"}])
     h.scale_in("a"), h.wait(60), h.sums()
     assert (h.answer("a"), h.balancers[web].lost_seconds) == ("CONTINUE", 0)

@@ -56,7 +56,9 @@ def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
         return True  # The instance has to go, so the balancers that have other nodes should stop sending to it.
     if not forced and (_READS & snapshot.unread.keys() or (snapshot.policy.load_error and not snapshot.hurried)):
         return labelled
-    ours = (each for each in balancers if snapshot.node.instance_id in each.healthy or each.name in record.target_of)
+    # An empty node that AWS is about to take does not go back for one balancer, at the cost of the others.
+    former = () if replaced and record.emptied_at and snapshot.hurried else record.target_of
+    ours = (each for each in balancers if snapshot.node.instance_id in each.healthy or each.name in former)
     last = any(each.healthy <= leaving for each in ours)
     if last or not all(is_served(snapshot, service) for service, _ in local_services(snapshot)):
         return False
@@ -119,13 +121,12 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
 
 
 def last_pods(snapshot: Snapshot) -> Iterator[tuple[Service, Pod]]:
-    """Each Local Service with each workload's last pod to leave this node. It has none if the drain leaves one here."""
+    """Each Local Service with its last pod to leave this node. A Service has none if the drain leaves one here."""
     waves = {each.pod.uid: each.order for each in snapshot.must_go}
     for service, here in local_services(snapshot):
-        in_order = sorted(here, key=lambda pod: (pod.ready, waves.get(pod.uid, inf), pod.name))
-        if in_order[-1].uid in waves:
-            last = {pod.workload: pod for pod in in_order if pod.ready == in_order[-1].ready}
-            yield from ((service, pod) for pod in last.values())
+        last = max(here, key=lambda pod: (pod.ready, waves.get(pod.uid, inf), pod.name))
+        if last.uid in waves:
+            yield service, last
 
 
 def local_services(snapshot: Snapshot) -> Iterator[tuple[Service, list[Pod]]]:

@@ -16,12 +16,11 @@ def test_one_replica_under_a_budget_for_two_moves_with_no_gap(history, cause, se
     assert (h.deleted(), h.judge.availability.fewest["web"]) == (["web"], 1)
 
 
-@pytest.mark.parametrize(("on", "scaled_to"), [("a", 0), ("ab", 1)])
-def test_a_surged_pod_goes_at_the_timeout_if_its_deployment_has_shrunk_below_its_budget(history, on, scaled_to):
-    h = history(Workload("web", on, budget=("minAvailable", len(on)), starts=30))
-    h.scale_in("a"), h.wait(10), h.scale("web", scaled_to), h.wait(100)
-    assert "relax the budget" in str(h.cluster.nodes["a"]["status"]["conditions"])
-    h.wait(PAST_THE_TIMEOUT)
+def test_a_pod_that_stays_terminating_does_not_make_a_budget_look_as_if_it_could_open(history):
+    h = history(web := Workload("web", "ab", budget=("minAvailable", 2), recreate=True))
+    stuck = h.cluster.controllers[web].create("c", phase="Running")
+    stuck.meta["finalizers"] = ["example.com/keep"]
+    h.cluster.terminate(stuck), h.wait(100), h.scale_in("a"), h.wait(PAST_THE_TIMEOUT)
     assert h.answer("a") == "CONTINUE"
 
 

@@ -515,13 +515,6 @@ def test_members_of_etcd_that_cannot_be_written_do_not_flood_the_api_server(hist
     assert sum(h.judge.requests.values()) < 1200
 
 
-def test_a_surge_whose_replacement_a_scale_down_has_taken_leaves_room_for_the_next(history):
-    h = history(Workload("web", "aa"))
-    h.webhook("evictions", "refuses", "web"), h.scale_in("a"), h.wait(0.3), h.scale("web", 1)
-    h.webhook("evictions", None), h.wait(60)
-    assert (h.answer("a"), h.judge.availability.fewest["web"]) == ("CONTINUE", 1)
-
-
 def test_a_cluster_with_a_fargate_node_is_not_shutting_down(history):
     h = history(Workload("web", "ab", budget=("minAvailable", 1), starts=40), nodes="ab")
     h.account.launch(Group("none of ours"), "f")

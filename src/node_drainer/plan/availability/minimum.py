@@ -17,7 +17,7 @@ def minimum(pod: Pod, workload: Workload, budgets: Sequence[Budget], *, surges: 
         return 0
     if is_left_to(budgets, pod, workload):
         # A budget learns a workload's size from the pods that have an owner, so one of those must be up.
-        return int(pod.surge is not None and not pod.surge.adopted)
+        return int(pod.surge is not None and (pod.surged or not pod.surge.adopted))
     if budgets:
         needed = max(budget.needed for budget in budgets) if pod.ignores_cordon else 1
         return max(1, min(workload.replicas - 1, needed))

@@ -8,6 +8,7 @@ from node_drainer.model import names
 from node_drainer.model.cluster import Pod, Workload, workload_key
 from node_drainer.model.removal import Removal, Reply, Surge
 from node_drainer.plan.phase import in_progress
+from node_drainer.plan.pods.budgets import never_opens
 from node_drainer.plan.snapshot import Snapshot
 
 
@@ -73,7 +74,7 @@ class Surges:
             # Pods go back in the order of their names, so that two nodes do not fill the same place.
             live = (each for each in others if each.controller_name == pod.controller_name and not each.deletion_at)
             ahead = sum(each.name < pod.name or not is_surged(snapshot, each) for each in live)
-            if owner and workload.cannot_create and ahead < owner.replicas:
+            if owner and owner.cannot_create and ahead < owner.replicas:
                 self._send(pod, Surge.GIVE_BACK)
             return False
         if not is_surged(snapshot, pod):
@@ -90,6 +91,13 @@ class Surges:
                 return False
         self._send(pod, Surge.START)
         return not (last := snapshot.surges.get(pod.uid)) or last.answer in (None, Reply.ACCEPTED)
+
+    def give_back_if_unwanted(self, pod: Pod, workload: Workload, others: Sequence[Pod]) -> None:
+        """A scale-down would have removed a pod that we had not surged, whatever its budget says."""
+        snapshot, owned = self._snapshot, _owned(self._snapshot, others)
+        unwanted = len(owned) >= workload.replicas and not any(_made_since(each, pod) for each in owned)
+        if pod.surged and unwanted and any(never_opens(snapshot, pod, each) for each in snapshot.budgets_of(pod)):
+            self._send(pod, Surge.GIVE_BACK)
 
     def _send(self, pod: Pod, surge: Surge) -> None:
         last = self._snapshot.surges.get(pod.uid)

@@ -9,7 +9,7 @@ from node_drainer.model.cluster import Budget, Pod
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.removal import Reply
 from node_drainer.plan import causes
-from node_drainer.plan.pods.verdicts import verdict
+from node_drainer.plan.pods.verdicts import overdue_at, verdict
 from node_drainer.plan.snapshot import Snapshot
 
 
@@ -24,7 +24,8 @@ def never_opens(snapshot: Snapshot, pod: Pod, budget: Budget) -> bool:
     most = budget.expected + pod.surged
     if budget.counts_pods:
         workload, pods = snapshot.workloads.get(str(pod.workload)), (*snapshot.pods, *snapshot.elsewhere)
-        most = budget.expected - sum(other.finished and budget.selects(other) for other in pods)
+        dead = (other for other in pods if other.finished or (overdue_at(other) or snapshot.now) < snapshot.now)
+        most = budget.expected - sum(map(budget.selects, dead))
         if workload:
             most = max(most + max(0, workload.replicas - workload.made), (workload.replicas + 1) * pod.surged)
     return budget.needed >= most or not budget.expected

@@ -59,6 +59,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
             message = f"pod {pod.key} {snapshot.says('is being', 'would be')} surged"
             requests.blockers.append(Blocker(Reason.SURGING, str(pod.workload), message))
         elif pod.uid in no_room and not deletes:
+            surges.give_back_if_unwanted(pod, holds.workload(pod), holds.others(pod))
             # Its budget could open while an eviction is on its way, and that must not come before the balancer's turn.
             requests.evict(verdict, own_reply=own_reply, withheld=bool(sent_to) and not own_reply)
         else:

@@ -110,9 +110,9 @@ class DrainLoop:
         self._writer = NodeWriter(ctx, cache, self._backoff)
         self._step, self._warnings = Step(cache.node), WarningCheck(ctx)
         self._snapshot, self._loaded, self._fresh = cache.snapshot(self._now()), False, False
-        # If admission has just proved the hook, a quick drain is over before it needs to read the hook's timeouts.
+        # If admission has just proved the hook, the evictions go before the call that reads its timeouts.
         proved = (record := cache.node.record) and record.heartbeat_at and not record.hook_timeout_seconds
-        self._heartbeat_at = self._now() + seconds(4 if proved else 0)
+        self._heartbeat_at = self._now() + seconds(0.5 if proved else 0)
 
     def run(self) -> tuple[Blocker, ...]:
         """Works until the drain or the shift ends. Returns what still holds the drain."""

@@ -9,7 +9,6 @@ from urllib.parse import urlencode
 
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import ConfigException, load_kube_config
-from pydantic_core import from_json
 from urllib3 import BaseHTTPResponse, PoolManager
 from urllib3.exceptions import HTTPError, SSLError
 from yaml import YAMLError
@@ -116,7 +115,7 @@ class Api:
             reply = self.open(method, path, body, kind, timeout)
             data = reply.data
         try:
-            return Response(reply.status, from_json(data), _retry_after(reply))
+            return Response(reply.status, json.loads(data), _retry_after(reply))
         except ValueError:  # From the server's rate limit, or from a load balancer in front of it.
             text = data[:200].decode(errors="replace")
             return Response(max(reply.status, 400), {"message": text}, _retry_after(reply))
@@ -177,7 +176,7 @@ class Api:
             rest = b""
             for chunk in reply.stream(None):
                 *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(from_json, lines)
+                yield from map(json.loads, lines)
 
 
 def _retry_after(reply: BaseHTTPResponse) -> int:

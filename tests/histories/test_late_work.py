@@ -13,9 +13,10 @@ def land(h, workload):
     return controller.create("a")
 
 
-def test_a_job_that_lands_during_a_drain_is_waited_for(history):
+@pytest.mark.parametrize("rules", [[], [{"ownerKinds": ["Job"], "behavior": "Wait"}]])
+def test_a_job_that_lands_during_a_drain_is_waited_for(history, rules):
     runner = Workload("runner", "", "Job", retries=0, tolerant=True, annotation=DO_NOT_DISRUPT)
-    h = history(runner, Workload("slow", "a", grace=60, exits=30))
+    h = history(runner, Workload("slow", "a", grace=60, exits=30), policy={"drain": {"rules": rules}})
     h.scale_in("a"), h.wait(10)
     pod = land(h, runner)
     h.wait(60)
@@ -43,3 +44,10 @@ def test_the_retries_of_a_job_that_land_on_the_same_node_are_not_evicted_in_turn
     h.webhook("evictions", 2)  # A retry made in the second of the cordon would pass for an older pod.
     h.limits(0, 5), h.wait(1), h.scale_in("a"), h.wait(60)
     assert h.evicted() == ["job"]
+
+
+def test_work_that_landed_before_the_drain_was_forced_gets_its_grace(history):
+    runner = Workload("runner", "", "Job", retries=0, tolerant=True, annotation=DO_NOT_DISRUPT)
+    h = history(runner, Workload("slow", "a", grace=60, exits=30))
+    h.scale_in("a"), h.wait(10), land(h, runner), h.wait(60), h.override("a", "force"), h.wait(70)
+    assert h.evicted() == ["runner", "slow"]

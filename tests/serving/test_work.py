@@ -45,14 +45,22 @@ def test_on_a_scale_in_each_pod_is_waited_for_as_long_as_its_kind_and_its_annota
     assert (outcomes(box.sweep(clock=clock, shift=5)), deleted(box)) == (["drained"], [])
 
 
-@pytest.mark.parametrize("initializing", [False, True])
-def test_work_that_asks_to_stay_is_waited_for_past_the_timeout_only_if_it_has_begun(box, initializing):
+@pytest.mark.parametrize(
+    ("first", "reason_of_main", "begun"),
+    [
+        ({"waiting": {"reason": "PodInitializing"}}, "PodInitializing", False),
+        ({"running": {}}, "PodInitializing", True),
+        ({"terminated": {"exitCode": 0}}, "PodInitializing", True),
+        ({"running": {}}, "ImagePullBackOff", False),
+    ],
+)
+def test_work_that_asks_to_stay_is_waited_for_past_the_timeout_only_if_it_has_begun(box, first, reason_of_main, begun):
     [machine], box.kubelet.start_delay = box.add_group(hooks={"node-drainer": 7200}), 600
     main, init = {"name": "main", "image": "pretend"}, {"name": "init", "image": "pretend"}
     spec = {"nodeName": machine.name, "restartPolicy": "Never", "containers": [main], "initContainers": [init]}
     box.kube.create(PODS, {"metadata": {"name": "cron", "annotations": {KARPENTER: "true"}}, "spec": spec})
-    state = {"running": {}} if initializing else {"waiting": {"reason": "PodInitializing"}}
-    box.kube.patch(f"{PODS}/cron/status", {"status": {"initContainerStatuses": [init | {"state": state}]}})
+    status = {"containerStatuses": [main | {"state": {"waiting": {"reason": reason_of_main}}}]}
+    box.kube.patch(f"{PODS}/cron/status", {"status": status | {"initContainerStatuses": [init | {"state": first}]}})
     clock = FakeClock(box)
 
     box.invoke(box.cloud.scale_in(machine.id), clock=clock, shift=1)
@@ -60,7 +68,7 @@ def test_work_that_asks_to_stay_is_waited_for_past_the_timeout_only_if_it_has_be
 
     clock.advance(900)
     box.sweep(clock=clock, shift=5)
-    assert (answers(box), evicted(box)) == (([], []) if initializing else (["CONTINUE"], ["cron"]))
+    assert (answers(box), evicted(box)) == (([], []) if begun else (["CONTINUE"], ["cron"]))
 
 
 def test_on_a_spot_warning_only_work_that_will_be_run_again_goes_at_once(box):

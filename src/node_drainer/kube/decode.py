@@ -95,6 +95,7 @@ def pod(raw: Json) -> Pod:
     was_ready = changed_at and changed_at > started_at + timedelta(seconds=1)
     containers = spec.get("containers") or ()
     ports = (port for each in (*containers, *(spec.get("initContainers") or ())) for port in each.get("ports") or ())
+    init_states = (each.get("state") or () for each in status.get("initContainerStatuses") or ())
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -116,7 +117,7 @@ def pod(raw: Json) -> Pod:
         version=int(meta["resourceVersion"]),
         mirror="kubernetes.io/config.mirror" in annotations,
         pending=status.get("phase") == "Pending",
-        initializing=any("running" in (each.get("state") or ()) for each in status.get("initContainerStatuses") or ()),
+        initializing=any("running" in state or "terminated" in state for state in init_states),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         ready=ready,
         critical=spec.get("priorityClassName") in ("system-cluster-critical", "system-node-critical"),

@@ -194,7 +194,7 @@ class Pod:
     mirror: bool = False
     pending: bool = False
     initializing: bool = False
-    """An init container runs."""
+    """An init container runs, or has run."""
     finished: bool = False
     ready: bool = True
     critical: bool = False

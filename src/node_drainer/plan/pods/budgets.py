@@ -24,11 +24,15 @@ def never_opens(snapshot: Snapshot, pod: Pod, budget: Budget) -> bool:
     most = budget.expected + pod.surged
     if budget.counts_pods:
         workload, pods = snapshot.workloads.get(str(pod.workload)), (*snapshot.pods, *snapshot.elsewhere)
-        dead = (other for other in pods if other.finished or (overdue_at(other) or snapshot.now) < snapshot.now)
-        most = budget.expected - sum(map(budget.selects, dead))
+        most = budget.expected - sum(budget.selects(other) for other in pods if _is_surplus(other, snapshot.now))
         if workload:
             most = max(most + max(0, workload.replicas - workload.made), (workload.replicas + 1) * pod.surged)
     return budget.needed >= most or not budget.expected
+
+
+def _is_surplus(pod: Pod, now: datetime) -> bool:
+    """Whether it stays without ever being Ready again. Only a ReplicaSet replaces a pod that is still terminating."""
+    return pod.finished or (pod.controller == "ReplicaSet" and (overdue_at(pod) or now) < now)
 
 
 def without_room(snapshot: Snapshot, pods: Iterable[Pod]) -> set[str]:

@@ -34,7 +34,7 @@ def verdict(pod: Pod, node: Node, drain: Drain, now: datetime) -> Verdict:
     evicts = pod.annotations.get(f"{names.AUTOSCALER}/enable-ds-eviction", "").lower()
     ignored = daemon and {"true": False, "false": True}.get(evicts, drain.ignore_all_daemon_sets)
     rule = next((rule for rule in drain.rules if _applies(rule, pod, ignored)), None)
-    if _came_back(pod, node, now) and (rule or not _is_new_work(pod, node, drain, now)):
+    if _came_back(pod, node, now) and ((rule and rule.behavior == "Evict") or not _is_new_work(pod, node, drain, now)):
         return Verdict(pod, "Skip", why="it came back after the cordon, and would again")
     order = rule.order if rule and rule.order is not None else 200 * daemon + 100 * pod.critical
     label = pod.labels.get(names.POD_BEHAVIOR, "").capitalize()
@@ -65,7 +65,8 @@ def _is_new_work(pod: Pod, node: Node, drain: Drain, now: datetime) -> bool:
     """Whether it asks to stay, and came while we were waiting for such work. Otherwise we may have caused it."""
     record = node.record or EMPTY
     timed_out = pod.created_at >= (record.started_at or now) + seconds(drain.timeout_seconds)
-    late = timed_out or record.forced_at or causes.near(causes.hard_deadline(node, now), pod.created_at)
+    forced = record.forced_at and pod.created_at >= record.forced_at.replace(microsecond=0)
+    late = timed_out or forced or causes.near(causes.hard_deadline(node, now), pod.created_at)
     return pod.completes and pod.asks_to_stay(now) and not late
 
 

@@ -20,8 +20,9 @@ def blocker(snapshot: Snapshot, verdict: Verdict) -> Blocker | None:
     if job and job.retries >= sum(other.workload == pod.workload and not other.finished for other in snapshot.pods):
         return None
     # Work that cannot start, or that keeps landing here, would never be over.
-    begun = (pod.initializing or not pod.pending) and pod.created_at <= (deadlines.waits_end or now)
-    ends = [snapshot.latest_start(pod), None if asks and runs and begun else deadlines.waits_end]
+    begun = not pod.pending or (pod.initializing and not pod.trouble)
+    kept = asks and runs and begun and pod.created_at <= (deadlines.waits_end or now)
+    ends = [snapshot.latest_start(pod), None if kept else deadlines.waits_end]
     if (until := min(filter(None, ends), default=None)) and now >= until:
         return None
     waits = f"we {snapshot.says('wait', 'would wait')} for it to finish{f' until {stamp(until)}' if until else ''}"

@@ -523,3 +523,11 @@ def test_a_cluster_with_a_fargate_node_is_not_shutting_down(history):
     h.account.groups["workers"].min = 0
     h.scale_in("a"), h.scale_in("b"), h.wait(120)
     assert (h.answer("b"), h.judge.availability.fewest["web"], h.deleted()) == ("CONTINUE", 1, [])
+
+
+def test_maintenance_that_is_put_off_by_minutes_is_not_forced_at_its_old_time(history):
+    h = history(Workload("cache"), policy={"drain": {"lastCallSeconds": 6}})
+    h.hold_drain("a"), h.lost(), h.maintenance("a", 50), h.wait(30), h.maintenance("a", 150), h.wait(60)
+    assert h.evicted() == []
+    h.wait(90)
+    assert h.evicted() == ["cache"]

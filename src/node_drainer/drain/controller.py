@@ -210,7 +210,7 @@ class DrainLoop:
             while True:
                 snapshot, now = cache.read(self._now()), self._now()  # Reading can take a while.
                 snapshot = replace(snapshot, now=now)
-                if node := self._warnings.contradicted(snapshot):
+                if node := self._warnings.corrected(snapshot):
                     self._writer.save(node, wait=False)
                     continue
                 step, self._snapshot = next_step(snapshot), snapshot

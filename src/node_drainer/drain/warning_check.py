@@ -20,27 +20,30 @@ class WarningCheck:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._standing = ctx, set[str]()
 
-    def contradicted(self, snapshot: Snapshot) -> Node | None:
-        """The Node without its hard deadline, if that is about to end a hold and EC2 contradicts it."""
+    def corrected(self, snapshot: Snapshot) -> Node | None:
+        """The Node with a later hard deadline or none, if that is about to end a hold and EC2 contradicts it."""
         node, now, at = snapshot.node, snapshot.now, snapshot.deadlines
         ends = [latest_start(at, snapshot.policy, each.pod) for each in snapshot.must_go if not each.pod.deletion_at]
         if not any(end and now >= end for end in (at.last_call, *ends)):
             return None
         for cause in causes.actionable(node, now):
             if causes.deadline([cause]) == at.hard and cause.id not in self._standing:
-                if self._is_false(cause, str(node.instance_id)):
+                if (shown := self._as_shown(cause, str(node.instance_id))).contradicted:
                     message = f"EC2 shows no such {cause.kind}, so the drain has no deadline and is never forced"
                     self._ctx.report.warn(node, "WarningContradicted", message)
-                    return node.with_cause(cause, replace(cause, contradicted=True))
+                if shown != cause:
+                    return node.with_cause(cause, shown)
                 self._standing.add(cause.id)
         return None
 
-    def _is_false(self, cause: Cause, instance_id: str) -> bool:
+    def _as_shown(self, cause: Cause, instance_id: str) -> Cause:
+        session = self._ctx.aws.session
         try:
             if cause.kind is Kind.MAINTENANCE:
-                shown = interruptions.scheduled_events(self._ctx.aws.session, instance_id).get(instance_id)
-                return shown is not None and not any(maintenance.is_shown(cause, event) for event in shown)
-            return cause.kind is Kind.SPOT and interruptions.is_fulfilled(self._ctx.aws.session, instance_id)
+                shown = interruptions.scheduled_events(session, instance_id).get(instance_id)
+                return cause if shown is None else maintenance.as_shown(cause, shown)
+            false = cause.kind is Kind.SPOT and interruptions.is_fulfilled(session, instance_id)
+            return replace(cause, contradicted=false)
         except DrainerError as error:
             log.warning("the warning stands, since EC2 cannot be asked", instanceId=instance_id, error=str(error))
-            return False
+            return cause

@@ -1,5 +1,6 @@
 """Tells when a Health event and an EC2 scheduled event are the same maintenance, although they share no id."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -19,6 +20,14 @@ def coincide(start: datetime | None, other: datetime | None) -> bool:
 
 def is_shown(cause: Cause, event: ScheduledEvent) -> bool:
     return not event.over and coincide(cause.deadline, event.not_before)
+
+
+def as_shown(cause: Cause, events: Sequence[ScheduledEvent]) -> Cause:
+    """The cause by EC2's last word, which is a promise not to start sooner."""
+    event = min((each for each in events if is_shown(cause, each)), key=lambda each: each.not_before, default=None)
+    if event and cause.deadline and event.not_before > cause.deadline:
+        return replace(cause, deadline=event.not_before, ends_at=event.not_after)
+    return replace(cause, contradicted=not event)
 
 
 def identified(record: Record, news: Cause) -> tuple[Record, Cause]:

@@ -531,3 +531,9 @@ def test_maintenance_that_is_put_off_by_minutes_is_not_forced_at_its_old_time(hi
     assert h.evicted() == []
     h.wait(90)
     assert h.evicted() == ["cache"]
+
+
+def test_two_workers_of_a_forced_drain_do_not_fight_over_the_exclusion_label(history):
+    h = history(Workload("web", "ab"), balancer=True, seed=15500207)
+    h.unlucky("crash", 12), h.scale_in("a"), h.scale_in("b"), h.wait(1), h.scale_in("c"), h.wait(40)
+    assert h.judge.requests["PATCH", "nodes"] < 60

@@ -36,7 +36,7 @@ def with_label(snapshot: Snapshot, *, forced: bool) -> Node:
         return node
     # Two workers that each went by what they had read before the other's change would undo each other for ever.
     read_at = snapshot.balancers_at or snapshot.now - _SETTLED
-    if record.excluded_at and read_at <= record.excluded_at and not forced:
+    if record.excluded_at and read_at <= record.excluded_at and (labelled or not forced):
         return node
     record = replace(record, excluded_at=snapshot.now)
     if labelled:

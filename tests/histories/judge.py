@@ -284,10 +284,10 @@ class Judge:
             if not instance.waiting or self._reason_to_wait(instance):
                 self._idle_since.pop(name, None)
                 continue
-            since = self._idle_since.setdefault(name, loop.now)
             moved = max((at for at, pod, *_ in self.removals if pod.node == name), default=0)
             webhook_until = self._history.webhook_until if self.to_go(name) else self._history.node_webhook_until
-            idle = loop.now - max(since, moved, self.calm_since, webhook_until)
+            since = self._idle_since[name] = max(self._idle_since.get(name, loop.now), min(webhook_until, loop.now))
+            idle = loop.now - max(since, moved, self.calm_since)
             self.require(idle < _IDLE_SECONDS, "idle", f"{name} has had nothing to wait for since {idle:.0f} s ago")
 
     def _check_maintenance_began(self, instance, notice):

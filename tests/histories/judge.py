@@ -166,6 +166,8 @@ class Judge:
         heard, began = {notice.kind for notice in instance.notices} - {"nothing"}, self.began(instance)
         if heard != {"termination"} or instance.group.control_plane or self._history.cycles.specs:
             return
+        if pod.workload.kind == "DaemonSet":
+            return  # It moves to no other node.
         joining = [each.name for each in self._account.members(instance.group) if self._is_joining(each, began)]
         ran_out = loop.now + 1 >= began + self.seconds(instance.name, "waitForReplacement")
         free = ran_out or self.waits_have_ended(instance) or self._is_near(call, instance)

@@ -41,7 +41,11 @@ def deployments(rig):
                 with node.next() as machine:
                     side(machine)
     seconds, work = [reply.seconds for reply in replies], f"{node.size} Deployments with a second replica elsewhere"
-    yield Row(f"{work}: to empty", "s", seconds, "at most 1.15 times", ratio(seconds, theirs) <= 1.15, BARE, theirs)
+    met = ratio(seconds, theirs) <= 1.15
+    yield Row(f"{work}: whole invocation", "s", seconds, "at most 1.15 times", met, BARE, theirs)
+    # Once it has seen the last pod go, the function lists the node's pods again.
+    emptied = [max(call.began for call in reply.kube if call.what == "list pods") - reply.began for reply in replies]
+    yield Row("Of that, until the node is empty", "s", emptied, peer=BARE, theirs=theirs)
     yield Row("The function's CPU time", "s", [reply.cpu for reply in replies])
     yield Row("Kubernetes requests besides the evictions", "", [len(reply.kube) - node.size for reply in replies])
     yield under("Peak memory", [replies[-1].peak], MOST_MEMORY, "MB")

@@ -139,7 +139,7 @@ def pod(raw: Json) -> Pod:
         if says.get("safe-to-evict") in ("false", "on-completion")
         else _do_not_disrupt(annotations, started_at),
         safe_to_evict=says.get("safe-to-evict") == "true",
-        port_names=frozenset(port["name"] for port in ports if "name" in port),
+        port_names=tuple(port["name"] for port in ports if "name" in port),
         probed=any("readinessProbe" in each or "startupProbe" in each for each in containers),
         pre_stop=any("preStop" in (each.get("lifecycle") or ()) for each in containers),
         target_health_gate=any("target-health." in gate["conditionType"] for gate in spec.get("readinessGates") or ()),

@@ -215,7 +215,7 @@ class Pod:
     stays_until: datetime | None = None
     """For how long an annotation asks that it be left alone."""
     safe_to_evict: bool = False
-    port_names: frozenset[str] = frozenset()
+    port_names: tuple[str, ...] = ()
     probed: bool = False
     """A container has a readiness probe or a startup probe."""
     pre_stop: bool = False

@@ -7,6 +7,7 @@ stays until the node has left, and the node leaves only if another that stays lo
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from math import inf
 
 from node_drainer.model import names
@@ -113,8 +114,8 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
         spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets_of(pod))
         # A Service can select one pod alone, as for a broker or a primary.
-        shared = any(each.uid != pod.uid and service.selects(each) for each in (*snapshot.pods, *snapshot.elsewhere))
-        several = siblings or (shared and pod.is_replica and workload(pod).replicas > 1)
+        others = (each for each in chain(snapshot.pods, snapshot.elsewhere) if each.uid != pod.uid)
+        several = siblings or (pod.is_replica and workload(pod).replicas > 1 and any(map(service.selects, others)))
         if several and (spent or not is_served(snapshot, service)):
             found.add(pod.uid)
     return found

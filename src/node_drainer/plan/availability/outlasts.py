@@ -71,10 +71,12 @@ def prospects(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> Callab
         return node, (policy := snapshot.policy.for_labels(node.labels)), deadlines_of(node, policy, now)
 
     def prospect(pod: Pod) -> Prospect:
+        if not (found := host(pod.node)):
+            return Prospect((inf, 0, pod.name), going=True)
         if pod.uid not in known:
-            found, budgets, gone = host(pod.node), snapshot.budgets_of(pod), Prospect((inf, 0, pod.name), going=True)
+            budgets = snapshot.budgets_of(pod)
             budgeted = bool(budgets) and is_left_to(budgets, pod, workload(pod))
-            known[pod.uid] = _prospect(snapshot, pod, budgeted, *found) if found else gone
+            known[pod.uid] = _prospect(snapshot, pod, budgeted, *found)
         return known[pod.uid]
 
     return prospect

@@ -94,9 +94,11 @@ class Surges:
 
     def give_back_if_unwanted(self, pod: Pod, workload: Workload, others: Sequence[Pod]) -> None:
         """A scale-down would have removed a pod that we had not surged, whatever its budget says."""
+        if not pod.surged:
+            return
         snapshot, owned = self._snapshot, _owned(self._snapshot, others)
         unwanted = len(owned) >= workload.replicas and not any(_made_since(each, pod) for each in owned)
-        if pod.surged and unwanted and any(never_opens(snapshot, pod, each) for each in snapshot.budgets_of(pod)):
+        if unwanted and any(never_opens(snapshot, pod, each) for each in snapshot.budgets_of(pod)):
             self._send(pod, Surge.GIVE_BACK)
 
     def _send(self, pod: Pod, surge: Surge) -> None:

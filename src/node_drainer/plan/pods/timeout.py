@@ -81,10 +81,11 @@ def wait_ends(snapshot: Snapshot, pod: Pod, staying: Sequence[Verdict]) -> bool:
 
 def gives_up_on(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether a replaceable pod is refused in a way that waiting will not mend. A budget that can open is kept."""
-    last, budgets = snapshot.attempts.get(pod.uid), snapshot.budgets_of(pod)
-    shut = not pod.ready or any(never_opens(snapshot, pod, budget) for budget in budgets)
-    lasting = last and (last.removal.delete or last.answer is Reply.REFUSED or (last.refused and shut))
-    return bool(lasting) and not pod.protected
+    if pod.protected or not (last := snapshot.attempts.get(pod.uid)):
+        return False
+    if last.removal.delete or last.answer is Reply.REFUSED:
+        return True
+    return last.refused and (not pod.ready or any(never_opens(snapshot, pod, b) for b in snapshot.budgets_of(pod)))
 
 
 def consequence(snapshot: Snapshot, verdict: Verdict, staying: Sequence[Verdict]) -> str:

@@ -172,7 +172,7 @@ class Model:
             POLICY,
             NOW,
             pods=here,
-            verdicts=[verdict(pod, node, POLICY.spec.drain, NOW) for pod in here],
+            verdicts=[verdict(pod, node, POLICY, NOW) for pod in here],
             attempts=pending[False],
             surges=pending[True],
             rank=read_at,

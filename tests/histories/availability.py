@@ -107,6 +107,13 @@ class Availability:
         least, left = self.minimum(call, pod, evicted=evicted), self._others(call, pod)
         self._judge.require(left >= least, "outage", f"{what}, leaving {left} of the {least} that it needs")
 
+    def left_behind(self, call, pod, what):
+        """The answer removes all the pods that have come back to the node."""
+        if self._is_available(pod) and pod.ready_changed < loop.now - call.slack and not self.must_leave(call, pod):
+            beside = sum(self._is_available(p) for p in self._cluster.of(pod.workload) if p.node == pod.node) - 1
+            least, left = self.minimum(call, pod), self._others(call, pod) - beside
+            self._judge.require(left >= least, "outage", f"{what}, leaving {max(0, left)} of the {least} that it needs")
+
     def cut_off(self, call, pod, what):
         """The exclusion label makes a Local Service's pods on that node unreachable."""
         nodes = {other.node for other in self._cluster.of(pod.workload) if other.serving} - {pod.node}

@@ -58,6 +58,7 @@ class Controller:
         pods = [pod for pod in pods if pod.active]
         status = {"replicas": len(pods), "readyReplicas": sum(pod.ready for pod in pods), "failed": self.failed}
         status["availableReplicas"] = sum(pod.settled for pod in pods)
+        status["active"] = sum(pod.active for pod in self.pods) if kind == "Job" else 0
         status["conditions"] = [_NO_QUOTA] * (self.refused == loop.now and (short or len(pods) < replicas))
         if self._shown.get((kind, name)) != (replicas, status):
             self._shown[kind, name] = replicas, status

@@ -1,4 +1,4 @@
-"""Work that asks to stay, and that begins during a drain."""
+"""Work that a drain could lose: that which begins meanwhile, and a Job's last retry."""
 
 import pytest
 
@@ -51,3 +51,20 @@ def test_work_that_landed_before_the_drain_was_forced_gets_its_grace(history):
     h = history(runner, Workload("slow", "a", grace=60, exits=30))
     h.scale_in("a"), h.wait(10), land(h, runner), h.wait(60), h.override("a", "force"), h.wait(70)
     assert h.evicted() == ["runner", "slow"]
+
+
+def test_work_that_lands_during_a_long_pause_is_waited_for(history):
+    runner = Workload("runner", "", "Job", retries=0, tolerant=True, annotation=DO_NOT_DISRUPT)
+    h = history(runner, Workload("job", "a", "Job"))
+    [job] = h.cluster.on("a")
+    h.scale_in("a"), h.wait(10), h.pause(), h.wait(TIMEOUT + 100)
+    pod = land(h, runner)
+    h.resume(), h.cluster.update(job, phase="Succeeded", ready=False), h.wait(130)
+    assert (h.answer("a"), pod.active) == (None, True)
+
+
+def test_two_spot_nodes_do_not_both_spend_the_last_retry_of_a_job(history):
+    h = history(job := Workload("job", "ab", "Job", retries=1))
+    pods = h.cluster.of(job)[:]
+    h.spot_warning("a"), h.spot_warning("b"), h.wait(60)
+    assert [pod.active for pod in pods] == [True, True]

@@ -1,9 +1,12 @@
 """Pods of an operator's kind, whose replicas we can only count."""
 
+import json
+
 import pytest
 
+from tests.histories import cluster
 from tests.histories.test_gaps import gap
-from tests.histories.workloads import Workload
+from tests.histories.workloads import Workload, owner, pod_json
 
 STAYS = Workload("job", "a", "Job", annotation=("karpenter.sh/do-not-disrupt", "true"))
 
@@ -51,3 +54,21 @@ def test_a_pod_that_is_gone_is_not_counted_beside_its_replacement_although_one_w
     h.wind_down()
 
     assert [h.answer(name) for name in "abc"] == ["CONTINUE"] * 3
+
+
+@pytest.mark.parametrize("other", ["shop/api", "test/web"])
+def test_each_app_in_a_virtual_cluster_keeps_a_pod(history, monkeypatch, other):
+    """On the host, vcluster's Service is the controller of them all."""
+
+    def synced(pod):
+        meta = (found := pod_json(pod))["metadata"]
+        namespace, app = ("shop/web" if pod.workload.name == "web" else other).split("/")
+        owners = json.dumps(owner("ReplicaSet", f"{app}-{pod.revision}"))
+        meta["annotations"] = {"vcluster.loft.sh/namespace": namespace, "vcluster.loft.sh/owner-references": owners}
+        meta["ownerReferences"] = owner("Service", "vcluster")
+        return found
+
+    monkeypatch.setattr(cluster, "pod_json", synced)
+    h = history(Workload("web", "aa", starts=30), Workload("others", "bbbccc"))
+    h.scale_in("a"), h.wait(200)
+    assert (h.answer("a"), h.judge.availability.fewest["web"]) == ("CONTINUE", 1)

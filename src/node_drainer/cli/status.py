@@ -106,7 +106,7 @@ def _drain(kube: Kube, node: Node, flaw: str | None, policy: Policy, now: dateti
     left = None
     try:
         if active:
-            left = sum(verdict(pod, node, policy.spec.drain, now).behavior != "Skip" for pod in kube.pods(node.name))
+            left = sum(verdict(pod, node, policy, now).behavior != "Skip" for pod in kube.pods(node.name))
     except Denied as error:
         warnings.append(f"its pods are not counted: {error}")
     return {

@@ -156,8 +156,8 @@ class _Steps:
 
 
 def pods_to_drain(node: Node, observed: Observed) -> list[Pod]:
-    drain, now = observed.policies.choose(node.labels).spec.drain, observed.now
-    return [pod for pod in observed.lookup.pods(node.name) if verdict(pod, node, drain, now).behavior != "Skip"]
+    policy, now = observed.policies.choose(node.labels), observed.now
+    return [pod for pod in observed.lookup.pods(node.name) if verdict(pod, node, policy, now).behavior != "Skip"]
 
 
 def wait_for_pods(target: Target, node: Node, spec: CycleSpec, observed: Observed) -> Decision | None:

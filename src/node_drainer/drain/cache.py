@@ -74,7 +74,7 @@ class NodeCache:
         return list(self._informer.of(self._own_pods))
 
     def snapshot(self, now: datetime) -> Snapshot:
-        name, informer, drain = self.node.name, self._informer, self.policy.spec.drain
+        name, informer = self.node.name, self._informer
         pods, others = self.pods, [*{pod.uid: pod for pod in informer.of_kind(decode.pod) if pod.node != name}.values()]
         if self._namespaces:
             pods, others = [*map(self._with_labels, pods)], [*map(self._with_labels, others)]
@@ -89,7 +89,7 @@ class NodeCache:
             self.policy,
             now,
             pods=pods,
-            verdicts=[verdict(pod, self.node, drain, now) for pod in pods],
+            verdicts=[verdict(pod, self.node, self.policy, now) for pod in pods],
             deadlines=deadlines_of(self.node, self.policy, now),
             gone=self.gone,
             budgets=by_pod(informer.of_kind(decode.budget), [*pods, *(pod for pod in others if pod.node in out)]),
@@ -191,10 +191,10 @@ class NodeCache:
 
     def _read_own_objects(self, snapshot: Snapshot) -> None:
         """The budgets, controllers and Services of the pods here."""
-        namespaces = {(verdict.pod.namespace, "", "") for verdict in snapshot.must_go}
+        namespaces = {(pod.namespace, "", "") for pod in snapshot.leaving}
         wanted = {Read.BUDGETS: namespaces, Read.WORKLOADS: needs.workloads(snapshot)}
         undecided = snapshot.record.balancers or not load_balancers.is_excluded(self.node)
-        if snapshot.must_go or (undecided and self.policy.spec.drain.exclude_from_load_balancers):
+        if snapshot.leaving or (undecided and self.policy.spec.drain.exclude_from_load_balancers):
             live = (pod for pod in snapshot.pods if pod.labels and not (pod.deletion_at or pod.finished))
             wanted[Read.SERVICES] = {(pod.namespace, "", "") for pod in live}
         self._list(wanted)

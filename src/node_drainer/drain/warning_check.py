@@ -9,7 +9,6 @@ from node_drainer.model.errors import DrainerError
 from node_drainer.model.record import Cause, Kind
 from node_drainer.plan import causes
 from node_drainer.plan.causes import maintenance
-from node_drainer.plan.causes.deadlines import latest_start
 from node_drainer.plan.snapshot import Snapshot
 from node_drainer.telemetry import log
 
@@ -23,7 +22,7 @@ class WarningCheck:
     def corrected(self, snapshot: Snapshot) -> Node | None:
         """The Node with a later hard deadline or none, if that is about to end a hold and EC2 contradicts it."""
         node, now, at = snapshot.node, snapshot.now, snapshot.deadlines
-        ends = [latest_start(at, snapshot.policy, each.pod) for each in snapshot.must_go if not each.pod.deletion_at]
+        ends = [snapshot.latest_start(pod) for pod in snapshot.leaving if not pod.deletion_at]
         if not any(end and now >= end for end in (at.last_call, *ends)):
             return None
         for cause in causes.actionable(node, now):

@@ -84,7 +84,7 @@ def pod(raw: Json) -> Pod:
                 surge = SurgeMark(at, dict(mark["was"]), adopted=bool(owner), genuine=mark.get("uid") == meta["uid"])
                 owner = owner or {"kind": "ReplicaSet", "name": replica_set}
     pinned = any("f:nodeName" in (m.get("fieldsV1") or {}).get("f:spec", ()) for m in meta.get("managedFields") or ())
-    kind, workload = _owner(owner, labels)
+    kind, workload = _owner(owner, labels, annotations)
     says = {
         key.partition("/")[2]: v.strip().lower() for key, v in annotations.items() if key.startswith(names.AUTOSCALER)
     }
@@ -174,9 +174,14 @@ def _trouble(status: Json) -> str:
     return next((f"is in {reason}" for reason in reasons if reason and reason not in _STARTING), "")
 
 
-def _owner(owner: Json, labels: Json) -> tuple[str | None, str]:
+def _owner(owner: Json, labels: Json, annotations: Json) -> tuple[str | None, str]:
     """A Deployment names its ReplicaSets after itself and a hash, which saves us a read."""
     kind, name = owner.get("kind"), owner.get("name", "")
+    if kind == "Service":  # vcluster's owns the pods of all its apps, and notes on each whose it is.
+        with suppress(ValueError, TypeError, LookupError):
+            inner = json.loads(annotations["vcluster.loft.sh/owner-references"])[0]
+            app = str(inner["name"]).rsplit("-", inner["kind"] == "ReplicaSet")[0]
+            name += f" ({inner['kind']} {annotations['vcluster.loft.sh/namespace']}/{app})"[:200]
     suffix = f"-{labels.get(names.TEMPLATE_HASH) or labels.get(names.SURGED)}"
     return ("Deployment", name.removesuffix(suffix)) if kind == "ReplicaSet" and name.endswith(suffix) else (kind, name)
 
@@ -195,7 +200,7 @@ def workload(kind: str, raw: Json) -> Workload:
         uid=workload_key(kind, meta["namespace"], meta["name"]),
         replicas=replicas,
         name=meta["name"],
-        made=status.get("replicas") or 0,
+        made=status.get("replicas") or status.get("active") or 0,
         ready=status.get("readyReplicas") or 0,
         available=status.get("availableReplicas") or 0,
         selector=(spec.get("selector") or {}).get("matchLabels") or {},

@@ -54,7 +54,7 @@ class Inventory:
             policy,
             self.now,
             pods=pods,
-            verdicts=[verdict(pod, node, policy.spec.drain, self.now) for pod in pods],
+            verdicts=[verdict(pod, node, policy, self.now) for pod in pods],
             deadlines=deadlines_of(node, policy, self.now),
             budgets=self.budgets_of,
             control_plane=self._control_plane if quorum.applies(node, policy) else None,

@@ -58,4 +58,4 @@ def hosts(snapshot: Snapshot) -> set[str]:
 
 
 def _undecided(snapshot: Snapshot) -> list[Pod]:
-    return [each.pod for each in snapshot.must_go if not (each.pod.deletion_at or snapshot.asked(each.pod))]
+    return [pod for pod in snapshot.leaving if not (pod.deletion_at or snapshot.asked(pod))]

@@ -116,6 +116,15 @@ class Snapshot:
     def must_go(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.behavior != "Skip"]
 
+    @cached_property
+    def came_back(self) -> list[Pod]:
+        """The replicas that go with the instance, so that the answer is their removal."""
+        return [v.pod for v in self.verdicts if v.came_back and v.pod.is_replica and not v.pod.deletion_at]
+
+    @cached_property
+    def leaving(self) -> list[Pod]:
+        return [*(verdict.pod for verdict in self.must_go), *self.came_back]
+
     @property
     def hurried(self) -> bool:
         """Whether a hard deadline is at most two minutes away."""

@@ -157,7 +157,7 @@ class Sweep:
         if any(rule.namespace_selector for rule in policy.spec.drain.rules):
             pods = [replace(pod, namespace_labels=ctx.kube.labels_of(pod.namespace)) for pod in pods]
         now = ctx.clock.now()
-        landed = any(verdict(pod, node, policy.spec.drain, now).behavior != "Skip" for pod in pods)
+        landed = any(verdict(pod, node, policy, now).behavior != "Skip" for pod in pods)
         if landed and policy.spec.enabled and not policy.load_error:
             ctx.nodes.save(node, records.sync(records.reopened(node, policy, now), policy, now))
             self._parts.resume([str(node.instance_id)], again=True)

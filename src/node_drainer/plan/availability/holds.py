@@ -130,7 +130,7 @@ class Holds:
     def record(self) -> Record:
         """The record, with the operators' replicas, and the start of each hold if keepServingSeconds limits it."""
         snapshot, record = self.snapshot, self.snapshot.record
-        operated = (v.pod for v in snapshot.must_go if snapshot.is_operated(v.pod) and not self.unread(v.pod))
+        operated = (pod for pod in snapshot.leaving if snapshot.is_operated(pod) and not self.unread(pod))
         counts = {key: self._count(key) for key in {str(pod.workload) for pod in operated}}
         held = self._held if snapshot.policy.spec.drain.keep_serving_seconds else ()
         return replace(

@@ -86,7 +86,7 @@ def _prospect(
     snapshot: Snapshot, pod: Pod, budgeted: bool, node: Node, policy: Policy, deadlines: Deadlines
 ) -> Prospect:
     now, record, drain, ours = snapshot.now, node.record or EMPTY, policy.spec.drain, node is snapshot.node
-    decided, going = verdict(pod, node, drain, now), surge.is_surged(snapshot, pod) or snapshot.asked(pod)
+    decided, going = verdict(pod, node, policy, now), surge.is_surged(snapshot, pod) or snapshot.asked(pod)
     active = causes.active(node, now)
     # A node that the policy only cordons keeps its pods until AWS comes. If it drains after all, it takes a new rank.
     idle = record.outcome is Outcome.CORDONED and not records.is_evicting(record, now)

@@ -16,7 +16,7 @@ _MOST = 50
 
 def noted(snapshot: Snapshot, removals: Sequence[Removal], *, ends: bool) -> Node:
     """The Node with what these removals cost in its record. If the drain `ends`, the rest go with the instance."""
-    left = [Removal(verdict.pod, delete=True) for verdict in snapshot.must_go] if ends else []
+    left = [Removal(pod, delete=True) for pod in snapshot.leaving] if ends else []
     record = snapshot.record
     found = {each.name: each for each in record.shortfalls}
     for pod, needed, ready in _counts(snapshot, left or [each for each in removals if not each.surge]):

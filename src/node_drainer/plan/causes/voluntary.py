@@ -78,7 +78,7 @@ def undisruptable(
         return None
     pods = () if waits_until and now >= waits_until else pods_on(node.name)
     asking = (pod for pod in pods if pod.asks_to_stay(now) and not pod.deletion_at)
-    return next((pod for pod in asking if verdict(pod, node, policy.spec.drain, now).behavior != "Skip"), None)
+    return next((pod for pod in asking if verdict(pod, node, policy, now).behavior != "Skip"), None)
 
 
 def due(node: Node, policy: Policy, now: datetime) -> Cause | None:

@@ -62,7 +62,7 @@ def reserved(snapshot: Snapshot) -> dict[str, Blocker]:
     pods = (pod for pod in snapshot.elsewhere if pod.node in hurried and pod.serving)
     for pod in sorted(pods, key=lambda pod: hurried[str(pod.node)], reverse=True):
         node, at = snapshot.peers[str(pod.node)], hurried[str(pod.node)]
-        if verdict(pod, node, snapshot.policy.for_labels(node.labels).spec.drain, snapshot.now).behavior == "Evict":
+        if verdict(pod, node, snapshot.policy.for_labels(node.labels), snapshot.now).behavior == "Evict":
             for budget in snapshot.budgets_of(pod):
                 message = f"budget {budget.key} is left to node {pod.node}, which AWS takes at {stamp(at)}"
                 found[budget.uid] = Blocker(Reason.BUDGET_RESERVED, budget.key, message, at)

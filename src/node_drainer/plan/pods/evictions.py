@@ -69,6 +69,8 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
                 requests.blockers.append(sent_to)
             else:
                 requests.delete(pod) if deletes else requests.evict(verdict, own_reply=own_reply)
+    advice = "; it tolerates the cordon and came back, so it moves only if you delete it"
+    requests.blockers += [replace(b, message=b.message + advice) for b in map(holds.blocker, snapshot.came_back) if b]
     requests.removals += surges.removals
     requests.wakes += [next_wave_at, holds.wake_at()]
     record = replace(holds.record(), freed_at=load_balancers.freed_at(snapshot, free=freed))

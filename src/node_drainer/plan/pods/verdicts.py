@@ -9,7 +9,8 @@ from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node, Pod
 from node_drainer.model.record import EMPTY
 from node_drainer.plan import causes
-from node_drainer.policy.drain_policy import Drain, Rule
+from node_drainer.plan.causes.deadlines import deadlines_of
+from node_drainer.policy.drain_policy import Policy, Rule
 
 _OVERDUE = seconds(60)
 
@@ -25,21 +26,23 @@ class Verdict:
     """Its rule's, if that has one."""
     explicit: bool = False
     """A rule or the pod's label says so, which wins over what its annotations ask."""
+    came_back: bool = False
+    """It is skipped only because it tolerates the cordon, and landed here since."""
 
 
-def verdict(pod: Pod, node: Node, drain: Drain, now: datetime) -> Verdict:
+def verdict(pod: Pod, node: Node, policy: Policy, now: datetime) -> Verdict:
     if why := _never_holds(pod, node, now):
         return Verdict(pod, "Skip", why=why)
-    daemon = pod.controller == "DaemonSet"
+    daemon, drain = pod.controller == "DaemonSet", policy.spec.drain
     evicts = pod.annotations.get(f"{names.AUTOSCALER}/enable-ds-eviction", "").lower()
     ignored = daemon and {"true": False, "false": True}.get(evicts, drain.ignore_all_daemon_sets)
     rule = next((rule for rule in drain.rules if _applies(rule, pod, ignored)), None)
-    if _came_back(pod, node, now) and ((rule and rule.behavior == "Evict") or not _is_new_work(pod, node, drain, now)):
-        return Verdict(pod, "Skip", why="it came back after the cordon, and would again")
     order = rule.order if rule and rule.order is not None else 200 * daemon + 100 * pod.critical
-    label = pod.labels.get(names.POD_BEHAVIOR, "").capitalize()
+    label, ruled = pod.labels.get(names.POD_BEHAVIOR, "").capitalize(), rule and rule.behavior
     if label == "Skip":
         return Verdict(pod, "Skip", why=f"its label {names.POD_BEHAVIOR} says skip")
+    if _came_back(pod, node, now) and (ruled == "Evict" or not _is_new_work(pod, node, policy, now)):
+        return Verdict(pod, "Skip", why="it came back after the cordon, and would again", came_back=ruled != "Skip")
     if label == "Wait" and not ignored:
         why = f"its label {names.POD_BEHAVIOR} says wait; let it finish, or delete it"
         return Verdict(pod, "Wait", order, why, rule.on_timeout if rule else None)
@@ -61,13 +64,13 @@ def _came_back(pod: Pod, node: Node, now: datetime) -> bool:
     return bool(pod.controller) and pod.ignores_cordon and pod.created_at > ((node.record or EMPTY).started_at or now)
 
 
-def _is_new_work(pod: Pod, node: Node, drain: Drain, now: datetime) -> bool:
+def _is_new_work(pod: Pod, node: Node, policy: Policy, now: datetime) -> bool:
     """Whether it asks to stay, and came while we were waiting for such work. Otherwise we may have caused it."""
-    record = node.record or EMPTY
-    timed_out = pod.created_at >= (record.started_at or now) + seconds(drain.timeout_seconds)
-    forced = record.forced_at and pod.created_at >= record.forced_at.replace(microsecond=0)
-    late = timed_out or forced or causes.near(causes.hard_deadline(node, now), pod.created_at)
-    return pod.completes and pod.asks_to_stay(now) and not late
+    if not (pod.completes and pod.asks_to_stay(now)):
+        return False
+    forced_at, at = (node.record or EMPTY).forced_at, deadlines_of(node, policy, now)
+    ends = filter(None, [at.waits_end, forced_at and forced_at.replace(microsecond=0)])
+    return all(pod.created_at < end for end in ends) and not causes.near(at.hard, pod.created_at)
 
 
 def _applies(rule: Rule, pod: Pod, ignored: bool) -> bool:

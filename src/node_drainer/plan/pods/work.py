@@ -17,7 +17,8 @@ def blocker(snapshot: Snapshot, verdict: Verdict) -> Blocker | None:
         return None
     # Before a hard deadline, its retry starts sooner if it goes now. Only a Job tells whether there will be one.
     job = snapshot.workloads.get(str(pod.workload)) if causes.near(deadlines.hard, now) and not asks else None
-    if job and job.retries >= sum(other.workload == pod.workload and not other.finished for other in snapshot.pods):
+    # Its pods on other nodes may be about to go too.
+    if job and job.retries >= max(job.made, sum(p.workload == pod.workload and not p.finished for p in snapshot.pods)):
         return None
     # Work that cannot start, or that keeps landing here, would never be over.
     begun = not pod.pending or (pod.initializing and not pod.trouble)

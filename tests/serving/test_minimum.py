@@ -1,6 +1,6 @@
 """With the plain manifest and no policy, a drain costs a workload no more than its own rollout would."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -26,6 +26,7 @@ from tests.support import (
 )
 
 RECREATE = {"strategy": {"type": "Recreate"}}
+DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/web"
 
 
 def test_each_kind_of_workload_on_one_node_keeps_its_minimum_and_moves_as_many_as_that_allows(box):
@@ -270,3 +271,25 @@ def test_past_a_budget_that_never_opens_auto_deletes_what_cannot_be_surged_one_p
         result = box.invoke(box.cloud.scale_in(machine.id), shift=30)
 
     assert (lowest.value, sorted(deleted(box)), result["outcome"]) == (2, sorted(pods), "forced")
+
+
+def test_the_instance_stays_while_a_rollout_has_put_every_replica_on_it(box):
+    machine, other = box.add_group(size=2)
+    box.add_deployment("web", 2, on=other.name, tolerations=[{"operator": "Exists"}])
+    [job] = box.add_pods(machine.name, name="job", restartPolicy="Never")
+    assert box.invoke(box.cloud.scale_in(machine.id), **briefly(box))["outcome"] == "draining"
+
+    def roll_onto(node):
+        box.kube.patch(DEPLOYMENT, {"spec": {"template": {"spec": {"nodeName": node}}}})
+        box.until(lambda: [pod["spec"].get("nodeName") for pod in live_pods(box).values()] == [node] * 2)
+        box.until(lambda: len(ready_pods(box)) == 2)
+
+    began = datetime.fromisoformat(record(box, machine)["startedAt"])
+    box.until(lambda: (datetime.now(UTC) - began).total_seconds() > 1)  # A pod's creation time is cut to the second.
+    roll_onto(machine.name), box.kube.delete(f"{PODS}/{job}")
+    box.until(lambda: job not in pod_names(box, machine))
+    [blocker, _] = box.invoke(resume(box, machine), **briefly(box))["blockers"]
+    assert ("Deployment default/web" in blocker, answers(box), evicted(box)) == (True, [], [])
+
+    roll_onto(other.name)
+    assert (box.invoke(resume(box, machine), shift=20)["outcome"], answers(box)) == ("drained", ["CONTINUE"])

@@ -111,7 +111,7 @@ class Availability:
         """The answer removes all the pods that have come back to the node."""
         if self._is_available(pod) and pod.ready_changed < loop.now - call.slack and not self.must_leave(call, pod):
             beside = sum(self._is_available(p) for p in self._cluster.of(pod.workload) if p.node == pod.node) - 1
-            least, left = self.minimum(call, pod), self._others(call, pod) - beside
+            least, left = self.kept_by_us(call, pod), self._others(call, pod) - beside
             self._judge.require(left >= least, "outage", f"{what}, leaving {max(0, left)} of the {least} that it needs")
 
     def cut_off(self, call, pod, what):
@@ -165,6 +165,12 @@ class Availability:
         if not covered or (replicas == 1 and timeout and can_surge(workload)):
             return minimum(workload, replicas, surge=bool(timeout), surge_failed=failed)
         return 0 if evicted else replicas - 1
+
+    def kept_by_us(self, call, pod):
+        """A budget counts the pods that come back to a draining node, and no API server guards the answer."""
+        if pod.workload.tolerant and not pod.workload.primary and (budget := self._cluster.budget_of(pod)):
+            return min(budget.needed, self._cluster.controllers[pod.workload].replicas - 1)
+        return self.minimum(call, pod)
 
     def orphans(self):
         """The pods that have lost their ReplicaSet or keep a mark of ours, where no drain is left to see to them."""

@@ -276,7 +276,8 @@ class Cluster:
             return (open_ or pod.workload.tolerant) and self.ready(name) and not full
 
         def rank(name):
-            return len(_taints(self.nodes[name])), sum(other.node == name for other in self.of(pod.workload))
+            shunned = self.hurry and bool(self.nodes[name]["spec"].get("unschedulable"))
+            return shunned, len(_taints(self.nodes[name])), sum(other.node == name for other in self.of(pod.workload))
 
         if fitting := [name for name, node in self.nodes.items() if fits(name, node)]:
             self.update(pod, node=min(fitting, key=rank), scheduled=loop.now)

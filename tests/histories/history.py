@@ -548,6 +548,11 @@ class History:
             with self.cluster.editing(name) as node:
                 del node["metadata"]["labels"][EXCLUDED]
 
+    def _move_what_came_back(self, name):
+        """A person deletes a replica that came back and is needed, as the runbook says."""
+        for pod in [pod for pod in self.judge.came_back(name) if self.judge.is_needed(pod)][:1]:
+            self.cluster.terminate(pod)
+
     def _mend_until(self, done, most):
         for _ in range(0, most, 5):
             if done():
@@ -562,6 +567,7 @@ class History:
                 if self.judge.facts(name) & {PRE_DRAIN, PRE_TERMINATE}:
                     self.holds_lift(name)
                 self._let_into_balancers(name)
+                self._move_what_came_back(name)
             for pod in [pod for pod in self.cluster.pods.values() if pod.starting]:
                 self.cluster.started(pod)
             self.wait(5)

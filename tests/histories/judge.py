@@ -234,7 +234,7 @@ class Judge:
         elif name in self._cluster.nodes and not free:
             live = [pod.name for pod in self.to_go(name, call) if pod not in self.undeletable]
             self.require(not live or instance.state in HALTED, "answer", f"{what}, which still runs {live}")
-            for pod in self._came_back(name, call):
+            for pod in self.came_back(name, call):
                 self.availability.left_behind(call, pod, f"{what}, which takes {pod.name} with it")
             overdue = hurry or (timed_out and self._on_timeout(name) == "Auto")
             # A hook that one termination has passed stays passed until the node is back in service.
@@ -315,10 +315,10 @@ class Judge:
         balancers = self._history.balancers.values()
         sent_to = any(each.sends_to(name) or not any(map(each.sends_to, each.targets)) for each in balancers)
         gates = self._is_short(instance.group) or sent_to or self._unused_volumes(name) or self._etcd_needs(instance)
-        came_back = [pod for pod in self._came_back(name) if self._is_needed(pod) or self._is_new_work(pod)]
+        came_back = [pod for pod in self.came_back(name) if self.is_needed(pod) or self._is_new_work(pod)]
         return kept or came_back or leaving or holds or gates
 
-    def _came_back(self, name, call=None):
+    def came_back(self, name, call=None):
         here = (pod for pod in self._cluster.on(name) if pod.active and pod.workload.tolerant)
         return [pod for pod in here if pod not in self.to_go(name, call) and "Skip" not in self._behaviors(pod, call)]
 
@@ -326,14 +326,11 @@ class Judge:
         return pod.workload.annotation and pod.workload.restart_policy != "Always" and self._has_work(pod)
 
     def _may_be_kept(self, pod):
-        return self._is_needed(pod) or self._cluster.budget_of(pod) or self._has_work(pod) or self.waits_for(pod)
+        return self.is_needed(pod) or self._cluster.budget_of(pod) or self._has_work(pod) or self.waits_for(pod)
 
-    def _is_needed(self, pod):
+    def is_needed(self, pod):
         others = [other for other in self._cluster.of(pod.workload) if self._is_staying(other.node)]
-        least = self.availability.minimum(None, pod)
-        if pod.workload.tolerant and (budget := self._cluster.budget_of(pod)):
-            least = min(budget.needed, self._cluster.controllers[pod.workload].replicas - 1)
-        return sum(other.settled for other in others) < least
+        return sum(other.settled for other in others) < self.availability.kept_by_us(None, pod)
 
     def _is_staying(self, name):
         return "usable" in self.facts(name) and _marks(self._cluster.nodes[name]).isdisjoint((AUTOSCALER, KARPENTER))

@@ -52,6 +52,7 @@ WORK = [
     Workload("runner", "a", "Pod", budget=("minAvailable", 1)),
     Workload("cache", "ab", annotation=DO_NOT_DISRUPT),
 ]
+TOLERANT = 0.03
 RULES = [
     {"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Hold"},
     {"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Force"},
@@ -238,7 +239,10 @@ def serving(dice):
     for _ in range(dice.pick([0, 0, 1, 1, 2, 3])):
         change = dice.pick([*[[_change(dice, first)]] * 4, _step(dice, workloads), *([each] for each in endings)])
         steps += [("wait", dice.pick([0.15, 0.3, 1, 1, 5, 15])), *change]
-    return setup, [*steps, ("wait", dice.pick([1, 5, 15, 15, 15, 30, 30, 45, 90]))]
+    steps += [("wait", dice.pick([1, 5, 15, 15, 15, 30, 30, 45, 90]))]
+    if dice.chance(TOLERANT) and not (first.local or first.primary):
+        workloads[0] = replace(first, tolerant=True)
+    return setup, steps
 
 
 def _change(dice, workload):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from node_drainer.plan.snapshot import Snapshot
 from tests.histories import cluster
 from tests.histories.threads import loop
 from tests.histories.workloads import Workload
@@ -44,3 +45,29 @@ def test_the_report_names_a_workload_that_goes_with_a_spot_instance(rolled_onto_
     h = rolled_onto_a(Workload("web", "bc", tolerant=True), "spot_warning")
     h.wait(130)
     assert "below their minimum: Deployment shop/web (0 of 1)" in str(h.judge.events)
+
+
+def test_two_draining_nodes_with_one_each_do_not_wait_for_each_other(history, monkeypatch):
+    h = history(Workload("web", "cd", tolerant=True), Workload("job", "ab", "Job", retries=0), nodes="abcd")
+    with monkeypatch.context() as patch:
+        turns = iter("ab")
+        patch.setattr(cluster.Cluster, "_schedule", lambda c, pod: c.update(pod, node=next(turns), scheduled=loop.now))
+        h.scale_in("a"), h.wait(2), h.scale_in("b"), h.wait(5), h.rollout("web"), h.wait(40)
+    h.pods_let_go("a"), h.pods_let_go("b"), h.wait(300)
+    assert (h.answer("a"), h.answer("b"), h.judge.availability.fewest["web"]) == ("CONTINUE", "CONTINUE", 1)
+
+
+@pytest.mark.parametrize("budget", [None, ("minAvailable", 1)])
+def test_the_judge_sees_an_answer_that_takes_them_all(rolled_onto_a, monkeypatch, budget):
+    monkeypatch.setattr(Snapshot, "came_back", [])
+    h = rolled_onto_a(Workload("web", "bc", tolerant=True, budget=budget))
+    h.pods_let_go("a"), h.wait(60)
+    assert "leaving 0 of the 1" in h.judge.breaches.pop("outage")
+
+
+def test_one_that_a_person_deletes_gets_its_time_to_exit(rolled_onto_a):
+    h = rolled_onto_a(web := Workload("web", "bc", tolerant=True, exits=25))
+    h.pods_let_go("a"), h.cluster.terminate(h.cluster.of(web)[-1]), h.wait(15)
+    assert h.answer("a") is None
+    h.wait(60)
+    assert h.answer("a") == "CONTINUE"

@@ -31,6 +31,8 @@ _CORDON = Taint(names.CORDON_TAINT, "NoSchedule")
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _DURATION, _UNITS = r"(\d{1,6}(?:\.\d+)?)(ms|h|m|s)", {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _STARTING = ("ContainerCreating", "PodInitializing")
+# Anyone may write annotations on their own pod, so one that cannot be read counts as none.
+_UNREADABLE = (ValueError, TypeError, LookupError, RecursionError)
 
 
 def node(raw: Json) -> Node:
@@ -75,8 +77,7 @@ def pod(raw: Json) -> Pod:
     condition: Json = next((c for c in status.get("conditions") or () if c["type"] == "Ready"), {})
     ready = condition.get("status") == "True"
     changed_at = datetime.fromisoformat(since) if (since := condition.get("lastTransitionTime")) else None
-    # Anyone may write these marks on their own pod, so one that cannot be read counts as none.
-    with suppress(ValueError, TypeError, LookupError):
+    with suppress(*_UNREADABLE):
         if names.SURGED in labels:
             mark = json.loads(annotations[names.SURGED])
             at, replica_set = datetime.fromisoformat(mark["at"]), str(mark["replicaSet"])
@@ -103,7 +104,7 @@ def pod(raw: Json) -> Pod:
         created_at=datetime.fromisoformat(meta["creationTimestamp"]),
         node=spec.get("nodeName"),
         labels=labels,
-        controller="DaemonSet" if says.get("daemonset-pod") == "true" else owner.get("kind"),
+        controller="DaemonSet" if kind == "DaemonSet" or says.get("daemonset-pod") == "true" else owner.get("kind"),
         controller_name=owner.get("name"),
         workload=kind and workload_key(kind, meta["namespace"], workload),
         workload_kind=kind,
@@ -178,10 +179,11 @@ def _owner(owner: Json, labels: Json, annotations: Json) -> tuple[str | None, st
     """A Deployment names its ReplicaSets after itself and a hash, which saves us a read."""
     kind, name = owner.get("kind"), owner.get("name", "")
     if kind == "Service":  # vcluster's owns the pods of all its apps, and notes on each whose it is.
-        with suppress(ValueError, TypeError, LookupError):
+        with suppress(*_UNREADABLE):
             inner = json.loads(annotations["vcluster.loft.sh/owner-references"])[0]
             app = str(inner["name"]).rsplit("-", inner["kind"] == "ReplicaSet")[0]
             name += f" ({inner['kind']} {annotations['vcluster.loft.sh/namespace']}/{app})"[:200]
+            kind = "DaemonSet" if inner["kind"] == "DaemonSet" else kind
     suffix = f"-{labels.get(names.TEMPLATE_HASH) or labels.get(names.SURGED)}"
     return ("Deployment", name.removesuffix(suffix)) if kind == "ReplicaSet" and name.endswith(suffix) else (kind, name)
 

@@ -119,7 +119,7 @@ class Snapshot:
     @cached_property
     def came_back(self) -> list[Pod]:
         """The replicas that go with the instance, so that the answer is their removal."""
-        return [v.pod for v in self.verdicts if v.came_back and v.pod.is_replica and not v.pod.deletion_at]
+        return [v.pod for v in self.verdicts if v.came_back and v.pod.is_replica]
 
     @cached_property
     def leaving(self) -> list[Pod]:

@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cache
 from math import inf
 
+from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node, Pod, Workload
 from node_drainer.model.outcome import Outcome
 from node_drainer.model.record import EMPTY
@@ -26,6 +27,7 @@ from node_drainer.policy.drain_policy import Action, Policy
 
 # Until our own node has a rank it relies on no draining node, and none relies on it.
 _OURS_UNRANKED, _THEIRS_UNRANKED = 2.0**64, 0.0
+_ANSWER_TAKES = seconds(60)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,10 @@ def _prospect(
         # While Nodes cannot be written, another drain may be unseen. Only waves and names can order the pods then.
         rank = _OURS_UNRANKED if snapshot.unseen else inf
         return Prospect((rank, decided.order, pod.name), going or node.state in ("draining", "drained"))
-    left_behind = decided.behavior == "Skip" or (active and causes.strongest(active, policy) is not Action.DRAIN)
+    # A replica that came back holds its node's answer, once it has been Ready for longer than that can be under way.
+    holds = decided.came_back and not budgeted and pod.ready_at and now >= pod.ready_at + _ANSWER_TAKES
+    skipped = decided.behavior == "Skip" and not holds
+    left_behind = skipped or (active and causes.strongest(active, policy) is not Action.DRAIN)
     ends = [must_leave(pod, node, policy, deadlines, now), deadlines.last_call, record.forced_at]
     ends += [now] if node.override in ("force", "release") else []
     ends += [deadlines.timeout] if (decided.on_timeout or drain.on_timeout) in ("Force", "Abandon") else []

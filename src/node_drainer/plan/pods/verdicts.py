@@ -13,6 +13,7 @@ from node_drainer.plan.causes.deadlines import deadlines_of
 from node_drainer.policy.drain_policy import Policy, Rule
 
 _OVERDUE = seconds(60)
+_LAST = 2**31
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ def verdict(pod: Pod, node: Node, policy: Policy, now: datetime) -> Verdict:
     if label == "Skip":
         return Verdict(pod, "Skip", why=f"its label {names.POD_BEHAVIOR} says skip")
     if _came_back(pod, node, now) and (ruled == "Evict" or not _is_new_work(pod, node, policy, now)):
-        return Verdict(pod, "Skip", why="it came back after the cordon, and would again", came_back=ruled != "Skip")
+        return Verdict(pod, "Skip", _LAST, "it came back after the cordon, and would again", came_back=ruled != "Skip")
     if label == "Wait" and not ignored:
         why = f"its label {names.POD_BEHAVIOR} says wait; let it finish, or delete it"
         return Verdict(pod, "Wait", order, why, rule.on_timeout if rule else None)
@@ -61,7 +62,8 @@ def verdict(pod: Pod, node: Node, policy: Policy, now: datetime) -> Verdict:
 
 
 def _came_back(pod: Pod, node: Node, now: datetime) -> bool:
-    return bool(pod.controller) and pod.ignores_cordon and pod.created_at > ((node.record or EMPTY).started_at or now)
+    again = pod.controller and pod.ignores_cordon and not pod.deletion_at
+    return bool(again) and pod.created_at > ((node.record or EMPTY).started_at or now)
 
 
 def _is_new_work(pod: Pod, node: Node, policy: Policy, now: datetime) -> bool:

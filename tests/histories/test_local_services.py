@@ -8,7 +8,7 @@ from tests.histories.cluster import EXCLUDED
 from tests.histories.controllers import Deployment, StatefulSet
 from tests.histories.store import Status
 from tests.histories.test_gaps import gap, throttle
-from tests.histories.workloads import HASH, Workload, identity, pod_json
+from tests.histories.workloads import DO_NOT_DISRUPT, HASH, Workload, identity, pod_json
 
 
 def excluded(h):
@@ -272,3 +272,38 @@ def test_a_pod_that_lacks_the_port_of_a_local_service_is_not_taken_for_its_last(
     add_service(h, "web", {"release": "shop"}, ports=[{"port": 80, "targetPort": "http"}])
     h.scale_in("a"), h.wait(60), h.sums()
     assert (h.answer("a"), h.balancers[web].lost_seconds) == ("CONTINUE", 0)
+
+
+def removed(h):
+    return [each.pod.workload.name for each in h.judge.removals]
+
+
+@pytest.mark.parametrize(
+    ("on", "kind", "order"),
+    [
+        ("a", "Deployment", ["web", "dns", "vpn"]),
+        ("a", "StatefulSet", ["vpn", "web", "dns"]),
+        ("aa", "StatefulSet", ["vpn", "web", "dns", "vpn"]),
+    ],
+)
+def test_a_local_service_in_a_later_wave_does_not_cost_another_its_requests(history, on, kind, order):
+    web, vpn = Workload("web", "ab", local=True), Workload("vpn", on, kind, critical=True, local=True)
+    h = history(web, vpn, Workload("dns", "ab", critical=True))
+    h.scale_in("a"), h.wait(340), h.sums()
+
+    assert (h.balancers[web].lost_seconds, h.answer("a"), removed(h)) == (0, "CONTINUE", order)
+    assert h.balancers[vpn].lost_seconds == 0 or (on, kind) == ("a", "StatefulSet")
+
+
+@pytest.mark.parametrize("web", ["no balancer", "still working", "excluded by others"])
+def test_a_local_service_keeps_its_wave_while_no_pod_waits_for_the_label(history, web):
+    asks = DO_NOT_DISRUPT if web == "still working" else None
+    vpn = Workload("vpn", "a", "StatefulSet", critical=True, local=web != "no balancer")
+    h = history(Workload("web", "ab", annotation=asks, local=vpn.local), vpn, Workload("job", "a", "Job"))
+    if web == "no balancer":
+        local_service(h), add_service(h, "vpn", {"app": "vpn"})
+    if web == "excluded by others":
+        h.others_label("a")
+    h.scale_in("a"), h.wait(60)
+
+    assert removed(h) == ([] if asks else ["web"])

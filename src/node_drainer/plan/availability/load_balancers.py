@@ -121,6 +121,14 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
     return found
 
 
+def in_the_way(snapshot: Snapshot) -> set[str]:
+    """The UIDs of the pods that keep the label off while another Service's last pod waits for nothing else."""
+    since = None if is_excluded(snapshot.node) or are_awaited(snapshot) else snapshot.record.freed_at
+    if not (since and wait(snapshot, since, None) and any(is_served(snapshot, s) for s, _ in last_pods(snapshot))):
+        return set()
+    return {pod.uid for service, here in local_services(snapshot) if not is_served(snapshot, service) for pod in here}
+
+
 def last_pods(snapshot: Snapshot) -> Iterator[tuple[Service, Pod]]:
     """Each Local Service with its last pod to leave this node. A Service has none if the drain leaves one here."""
     waves = {each.pod.uid: each.order for each in snapshot.must_go}

@@ -27,6 +27,16 @@ def refuse_new_revisions(h, workload):
     controller.create, controller._show = refusing, showing
 
 
+def crash_new_revisions(h):
+    started = h.cluster.started
+    h.cluster.started = lambda pod: (pod.revision == FIRST_REVISION or h.cluster.hurry) and started(pod)
+
+
+def roll_back(h, workload):
+    h.cluster.controllers[workload].revision = FIRST_REVISION
+    h.cluster.sync_soon(workload)
+
+
 @pytest.mark.parametrize("cause", ["scale_in", "spot_warning"])
 def test_a_rollout_whose_pods_are_refused_does_not_undo_the_surge_of_an_old_pod(history, cause):
     h = history(web := Workload("web"))
@@ -53,3 +63,34 @@ def test_a_surge_whose_replacement_a_scale_down_has_taken_leaves_room_for_the_ne
     h.webhook("evictions", "refuses", "web"), h.scale_in("a"), h.wait(0.3), h.scale("web", 1)
     h.webhook("evictions", None), h.wait(60)
     assert (h.answer("a"), h.judge.availability.fewest["web"]) == ("CONTINUE", 1)
+
+
+def test_a_surged_pod_that_makes_up_the_minimum_of_a_scaled_failed_rollout_stays_until_the_rollback(history):
+    h = history(web := Workload("web", starts=20))
+    crash_new_revisions(h)
+    h.rollout("web"), h.wait(5), h.scale_in("a"), h.wait(5)
+    controller = h.cluster.controllers[web]
+    controller.sets = {FIRST_REVISION: 2, controller.revision: 3}  # Kubernetes scales in proportion.
+    h.scale("web", 4), h.wait(1300)
+    assert (h.answer("a"), sum(pod.serving for pod in controller.pods)) == (None, 3)
+    roll_back(h, web), h.wait(120)
+    assert h.answer("a") == "CONTINUE"
+
+
+@pytest.mark.parametrize("budget", [None, ("minAvailable", 2)])
+def test_a_surged_pod_whose_replacement_a_second_failed_rollout_has_taken_stays_until_the_rollback(history, budget):
+    h = history(web := Workload("web", budget=budget, starts=20))
+    crash_new_revisions(h)
+    h.rollout("web"), h.wait(5), h.scale_in("a"), h.wait(5), h.rollout("web"), h.wait(1300)
+    assert (h.answer("a"), h.judge.availability.fewest["web"]) == (None, 1)
+    roll_back(h, web), h.wait(120)
+    assert (h.answer("a"), h.judge.availability.fewest["web"]) == ("CONTINUE", 1)
+
+
+def test_a_surplus_pod_is_not_given_back_while_it_is_the_only_one_available(history):
+    h = history(web := Workload("web", budget=("minAvailable", 2), starts=20))
+    crash_new_revisions(h)
+    h.rollout("web"), h.wait(5), h.scale_in("a"), h.wait(5)
+    h.cluster.controllers[web].sets[FIRST_REVISION] = 0  # As its owner can while the Deployment is paused.
+    h.cluster.sync_soon(web), h.wait(60)
+    assert (h.answer("a"), h.judge.availability.fewest["web"]) == (None, 1)

@@ -537,3 +537,30 @@ def test_two_workers_of_a_forced_drain_do_not_fight_over_the_exclusion_label(his
     h = history(Workload("web", "ab"), balancer=True, seed=15500207)
     h.unlucky("crash", 12), h.scale_in("a"), h.scale_in("b"), h.wait(1), h.scale_in("c"), h.wait(40)
     assert h.judge.requests["PATCH", "nodes"] < 60
+
+
+def test_a_wait_outlasts_the_timeout_while_a_protected_pod_holds_the_instance_anyway(history):
+    h = history(DATABASE, Workload("job", "a", "Job", label="wait"), policy=timeout("Auto"))
+    h.scale_in("a"), h.wait(200)
+    assert (h.evicted(), h.answer("a")) == ([], None)
+
+
+def test_a_sibling_that_fails_while_the_cordon_is_refused_is_not_relied_on(history):
+    h = history(Workload("queue", "ab", "StatefulSet"))
+    h.webhook("nodes", "down"), h.scale_in("a"), h.wait(6), h.pods_fail("b", 100), h.wait(4)
+    h.webhook("nodes", None), h.wait(30)
+    assert (h.evicted(), h.cordoned()) == ([], "a")
+
+
+def test_a_sibling_that_fails_while_a_later_worker_cannot_write_is_not_relied_on(history):
+    h = history(Workload("queue", "ab", "StatefulSet"), policy={"drain": {"preDrainDelaySeconds": 20}})
+    h.unlucky("dies", 2), h.scale_in("a"), h.doze(25)
+    h.webhook("nodes", "down"), h.sweep(), h.wait(6), h.pods_fail("b", 100), h.wait(4)
+    h.webhook("nodes", None), h.wait(30)
+    assert (h.evicted(), h.cordoned()) == ([], "a")
+
+
+def test_a_sibling_that_fails_during_a_slow_write_of_our_node_is_not_relied_on(history):
+    h = history(Workload("queue", "ab", "StatefulSet"))
+    h.webhook("nodes", 7), h.scale_in("a"), h.wait(9), h.pods_fail("b", 100), h.wait(40)
+    assert (h.evicted(), h.cordoned()) == ([], "a")

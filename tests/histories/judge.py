@@ -541,12 +541,11 @@ class Judge:
         name = instance.name
         return self.since(name, "out", min(heard, default=0)) - self._cordon_took.get(name, 0)
 
-    def waits_have_ended(self, instance):
+    def waits_have_ended(self, instance, by=None):
         """Every drain has a timeout, though only a termination's sets off onTimeout."""
         known = instance.wait.known if instance.wait and not instance.serving else None
-        return (
-            loop.now + 1 >= min(self.began(instance), known or math.inf) + self.drain(instance.name)["timeoutSeconds"]
-        )
+        since = min(self.began(instance), known or math.inf)
+        return (loop.now if by is None else by) + 1 >= since + self.drain(instance.name)["timeoutSeconds"]
 
     def _is_near(self, call, instance):
         return loop.now + _NEAR + 0.01 >= self._believed_deadline(call, instance)
@@ -633,7 +632,8 @@ class Judge:
         slack, cordoned = call.slack if call else 0, self._began[name].get("out", math.inf)
 
         def given_up(pod):
-            if pod.deleted is not None:
+            late = pod.workload.tolerant and self.waits_have_ended(self._account.instances[name], pod.created)
+            if pod.deleted is not None and not late:
                 return loop.now >= pod.deleted + pod.grace - 1 or self.was(name, "unreachable", slack)
             comes_back = (
                 pod.workload.tolerant or pod.workload.kind == "DaemonSet"

@@ -71,3 +71,37 @@ def test_one_that_a_person_deletes_gets_its_time_to_exit(rolled_onto_a):
     assert h.answer("a") is None
     h.wait(60)
     assert h.answer("a") == "CONTINUE"
+
+
+@pytest.fixture
+def lands_on_a(monkeypatch):
+    def prefer_a(c, pod, schedule=cluster.Cluster._schedule):
+        fits = pod.workload.tolerant and c.ready("a") and not c.hurry
+        c.update(pod, node="a", scheduled=loop.now) if fits else schedule(c, pod)
+
+    monkeypatch.setattr(cluster.Cluster, "_schedule", prefer_a)
+
+
+@pytest.mark.parametrize("quota", [0, 9])
+def test_a_scale_up_under_a_budget_does_not_end_the_hold(history, lands_on_a, quota):
+    web = Workload("web", "bc", tolerant=True, budget=("minAvailable", 1))
+    h = history(web, Workload("job", "a", "Job", namespace="ci"))
+    h.scale_in("a"), h.wait(5), h.rollout("web"), h.wait(40), h.pods_let_go("a"), h.wait(30)
+    h.quota_fills(quota), h.scale("web", 3), h.wait(60)
+    assert (h.answer("a"), h.judge.availability.fewest["web"]) == (None, 2)
+
+
+def test_pods_that_keep_landing_and_leaving_hold_a_drain_only_until_its_timeout(history, lands_on_a):
+    runner = Workload("runner", "bc", "Job", retries=999, tolerant=True, exits=55, grace=60)
+    h = history(runner, Workload("slow", exits=25), policy={"drain": {"timeoutSeconds": 100}})
+    h.scale_in("a"), h.wait(2), h.cluster.terminate(h.cluster.of(runner)[-1]), h.wait(5)
+    for _ in range(6):
+        h.cluster.terminate([pod for pod in h.cluster.of(runner) if pod.active][-1]), h.wait(50)
+    assert h.answer("a") == "CONTINUE"
+
+
+def test_a_job_whose_retry_could_land_on_its_spot_node_runs_until_its_latest_start(history, lands_on_a):
+    h = history(job := Workload("job", "a", "Job", retries=1, tolerant=True))
+    [pod] = h.cluster.of(job)
+    h.spot_warning("a"), h.wait(60)
+    assert pod.active

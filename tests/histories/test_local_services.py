@@ -307,3 +307,14 @@ def test_a_local_service_keeps_its_wave_while_no_pod_waits_for_the_label(history
     h.scale_in("a"), h.wait(60)
 
     assert removed(h) == ([] if asks else ["web"])
+
+
+def test_a_later_wave_is_kept_when_its_going_cannot_put_the_label_on(history):
+    vpn, edge = (
+        Workload("vpn", "a", "StatefulSet", critical=True, local=True),
+        Workload("edge", label="skip", local=True),
+    )
+    h = history(Workload("web", "ab", local=True), vpn, edge, Workload("job", "a", "Job"))
+    h.scale_in("a"), h.wait(60)
+    assert "vpn" not in h.evicted()
+    h.deployment_is_deleted("edge")

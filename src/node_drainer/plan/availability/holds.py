@@ -99,7 +99,8 @@ class Holds:
         snapshot, workload = self.snapshot, self.workload(pod)
         surges = workload.replicas == 1 and not surge.why_not(snapshot, pod, workload)
         failed = surges and surge.has_failed(snapshot, pod)
-        return minimum(pod, workload, snapshot.budgets_of(pod), surges=surges, failed=failed)
+        evicted = pod not in snapshot.came_back
+        return minimum(pod, workload, snapshot.budgets_of(pod), surges=surges, failed=failed, evicted=evicted)
 
     def workload(self, pod: Pod) -> Workload:
         key = str(pod.workload)

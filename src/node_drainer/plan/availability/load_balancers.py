@@ -126,7 +126,8 @@ def in_the_way(snapshot: Snapshot) -> set[str]:
     since = None if is_excluded(snapshot.node) or are_awaited(snapshot) else snapshot.record.freed_at
     if not (since and wait(snapshot, since, None) and any(is_served(snapshot, s) for s, _ in last_pods(snapshot))):
         return set()
-    return {pod.uid for service, here in local_services(snapshot) if not is_served(snapshot, service) for pod in here}
+    found = {pod.uid for service, here in local_services(snapshot) if not is_served(snapshot, service) for pod in here}
+    return found if found <= {v.pod.uid for v in snapshot.must_go if v.pod.controller != "DaemonSet"} else set()
 
 
 def last_pods(snapshot: Snapshot) -> Iterator[tuple[Service, Pod]]:

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from node_drainer.model.cluster import Budget, Pod, Workload
 
 
-def minimum(pod: Pod, workload: Workload, budgets: Sequence[Budget], *, surges: bool, failed: bool = False) -> int:
+def minimum(
+    pod: Pod, workload: Workload, budgets: Sequence[Budget], *, surges: bool, failed: bool = False, evicted: bool = True
+) -> int:
     """What we ourselves keep when `pod` goes. The API server enforces its `budgets` on top of this.
 
-    `surges` says that the pod can be surged, and `failed` that its surge did not finish. For example, 20 replicas
-    under the default maxUnavailable of 25% have a minimum of 15, and 3 replicas have one of 2.
+    `surges` says that the pod can be surged, and `failed` that its surge did not finish. No budget is asked about a
+    pod that is not `evicted`. For example, 20 replicas under the default maxUnavailable of 25% have a minimum of 15.
     """
     if workload.replicas == 1 and surges:
         return 0 if failed and workload.max_unavailable else 1
     if workload.replicas <= 1 or not pod.is_replica:
         return 0
-    if is_left_to(budgets, pod, workload):
+    if evicted and is_left_to(budgets, pod, workload):
         # A budget learns a workload's size from the pods that have an owner, so one of those must be up.
         return int(pod.surge is not None and (pod.surged or not pod.surge.adopted))
     if budgets:

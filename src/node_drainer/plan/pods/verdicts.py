@@ -42,7 +42,7 @@ def verdict(pod: Pod, node: Node, policy: Policy, now: datetime) -> Verdict:
     label, ruled = pod.labels.get(names.POD_BEHAVIOR, "").capitalize(), rule and rule.behavior
     if label == "Skip":
         return Verdict(pod, "Skip", why=f"its label {names.POD_BEHAVIOR} says skip")
-    if _came_back(pod, node, now) and (ruled == "Evict" or not _is_new_work(pod, node, policy, now)):
+    if _came_back(pod, node, policy, now) and (ruled == "Evict" or not _is_new_work(pod, node, policy, now)):
         return Verdict(pod, "Skip", _LAST, "it came back after the cordon, and would again", came_back=ruled != "Skip")
     if label == "Wait" and not ignored:
         why = f"its label {names.POD_BEHAVIOR} says wait; let it finish, or delete it"
@@ -61,9 +61,11 @@ def verdict(pod: Pod, node: Node, policy: Policy, now: datetime) -> Verdict:
     return Verdict(pod, "Evict", order)
 
 
-def _came_back(pod: Pod, node: Node, now: datetime) -> bool:
-    again = pod.controller and pod.ignores_cordon and not pod.deletion_at
-    return bool(again) and pod.created_at > ((node.record or EMPTY).started_at or now)
+def _came_back(pod: Pod, node: Node, policy: Policy, now: datetime) -> bool:
+    """One that is terminating gets its time, unless it came after the timeout. They could keep coming for ever."""
+    if not (pod.controller and pod.ignores_cordon and pod.created_at > ((node.record or EMPTY).started_at or now)):
+        return False
+    return not pod.deletion_at or pod.created_at >= (deadlines_of(node, policy, now).waits_end or now)
 
 
 def _is_new_work(pod: Pod, node: Node, policy: Policy, now: datetime) -> bool:

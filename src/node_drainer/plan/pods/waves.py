@@ -28,11 +28,9 @@ def current(snapshot: Snapshot) -> tuple[list[Verdict], datetime | None]:
         starts = {order: since + (at.last_call - since) * index / len(sharing) for index, order in enumerate(sharing)}
     due, later, in_the_way = [], [], load_balancers.in_the_way(snapshot)
     for verdict in verdicts:
-        may_overtake = verdict.pod.controller != "DaemonSet"
-        shares = may_overtake and verdict.order in starts
+        shares = verdict.pod.controller != "DaemonSet" and verdict.order in starts
         start = min(filter(None, [starts[verdict.order], snapshot.latest_start(verdict.pod)])) if shares else None
-        awaited = may_overtake and verdict.pod.uid in in_the_way
-        if verdict.order == first or awaited or (start and start <= snapshot.now):
+        if verdict.order == first or verdict.pod.uid in in_the_way or (start and start <= snapshot.now):
             due.append(verdict)
         elif start:
             later.append(start)

@@ -15,9 +15,10 @@ def blocker(snapshot: Snapshot, verdict: Verdict) -> Blocker | None:
     asks, runs = pod.asks_to_stay(now), pod.completes and not pod.safe_to_evict
     if verdict.explicit or not (asks or runs) or snapshot.node.is_down(now, _UNREACHABLE) or snapshot.asked(pod):
         return None
-    # Before a hard deadline, its retry starts sooner if it goes now. Only a Job tells whether there will be one.
-    job = snapshot.workloads.get(str(pod.workload)) if causes.near(deadlines.hard, now) and not asks else None
-    # Its pods on other nodes may be about to go too.
+    # Before a hard deadline, its retry starts sooner if it goes now. Only a Job tells whether there will be one. Its
+    # pods on other nodes may be about to go too, and a retry that tolerates the cordon may land here.
+    early = causes.near(deadlines.hard, now) and not (asks or pod.ignores_cordon)
+    job = snapshot.workloads.get(str(pod.workload)) if early else None
     if job and job.retries >= max(job.made, sum(p.workload == pod.workload and not p.finished for p in snapshot.pods)):
         return None
     # Work that cannot start, or that keeps landing here, would never be over.

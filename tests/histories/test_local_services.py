@@ -318,3 +318,11 @@ def test_a_later_wave_is_kept_when_its_going_cannot_put_the_label_on(history):
     h.scale_in("a"), h.wait(60)
     assert "vpn" not in h.evicted()
     h.deployment_is_deleted("edge")
+
+
+def test_a_node_that_has_left_its_balancers_does_not_leave_the_budget_to_one_that_waits_for_it(history):
+    web = Workload("web-live", "aaab", "Rollout", ("minAvailable", 1), starts=10, local=True)
+    api = Workload("api", "aabbc", "StatefulSet", ("maxUnavailable", 1), starts=10, local=True)
+    h = history(web, api, nodes="abc", first_sweep=60)
+    h.unlucky("crash", 7), h.replace("b"), h.wait(16), h.scale_in("a"), h.wait(400)
+    assert (h.answer("a"), h.answer("b")) == ("CONTINUE", "CONTINUE")

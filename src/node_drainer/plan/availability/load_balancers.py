@@ -106,13 +106,14 @@ def freed_at(snapshot: Snapshot, *, free: bool) -> datetime | None:
 def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[str]:
     """The UIDs of those last pods whose siblings are down, or where the balancer cannot reach them or soon will not.
 
-    Siblings on nodes that leave before this one have not spent their budget yet, but they will.
+    Siblings on nodes that leave before this one have not spent their budget yet, but they will. A node that has left
+    the balancers is ahead of all others, and gives way to none.
     """
     found = set()
     for service, pod in () if _is_excluded_by_others(snapshot.node) else last_pods(snapshot):
         siblings = _siblings(snapshot, service)
         ahead = sum(not _stays(snapshot, peer) for each in siblings if (peer := snapshot.peers.get(str(each.node))))
-        spent = any(0 < budget.allowed <= ahead for budget in snapshot.budgets_of(pod))
+        spent = not is_excluded(snapshot.node) and any(0 < each.allowed <= ahead for each in snapshot.budgets_of(pod))
         # A Service can select one pod alone, as for a broker or a primary.
         others = (each for each in chain(snapshot.pods, snapshot.elsewhere) if each.uid != pod.uid)
         several = siblings or (pod.is_replica and workload(pod).replicas > 1 and any(map(service.selects, others)))

@@ -52,7 +52,6 @@ WORK = [
     Workload("runner", "a", "Pod", budget=("minAvailable", 1)),
     Workload("cache", "ab", annotation=DO_NOT_DISRUPT),
 ]
-TOLERANT = 0.03
 RULES = [
     {"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Hold"},
     {"ownerKinds": ["Job"], "behavior": "Wait", "onTimeout": "Force"},
@@ -239,10 +238,7 @@ def serving(dice):
     for _ in range(dice.pick([0, 0, 1, 1, 2, 3])):
         change = dice.pick([*[[_change(dice, first)]] * 4, _step(dice, workloads), *([each] for each in endings)])
         steps += [("wait", dice.pick([0.15, 0.3, 1, 1, 5, 15])), *change]
-    steps += [("wait", dice.pick([1, 5, 15, 15, 15, 30, 30, 45, 90]))]
-    if dice.chance(TOLERANT) and not (first.local or first.primary):
-        workloads[0] = replace(first, tolerant=True)
-    return setup, steps
+    return setup, [*steps, ("wait", dice.pick([1, 5, 15, 15, 15, 30, 30, 45, 90]))]
 
 
 def _change(dice, workload):
@@ -351,6 +347,8 @@ def script(seed):
         setup["seconds_in"] = dice.pick(
             [*[{}] * 4, {"Terminating": 0.5}, {"Terminating": 8}, {"Terminating": 40}, *slow]
         )
+    if kind is serving and dice.chance(0.03) and not ((first := setup["workloads"][0]).local or first.primary):
+        setup["workloads"][0] = replace(first, tolerant=True)
     return setup | {"seed": seed}, steps
 
 

@@ -564,3 +564,10 @@ def test_a_sibling_that_fails_during_a_slow_write_of_our_node_is_not_relied_on(h
     h = history(Workload("queue", "ab", "StatefulSet"))
     h.webhook("nodes", 7), h.scale_in("a"), h.wait(9), h.pods_fail("b", 100), h.wait(40)
     assert (h.evicted(), h.cordoned()) == ([], "a")
+
+
+def test_a_worker_that_could_not_write_does_not_bring_back_maintenance_that_was_closed(history):
+    h = history(Workload("api"), policy={"drain": {"timeoutSeconds": 40}})
+    h.retirement("a"), h.wait(20), h.webhook("nodes", "down"), h.false_spot_warning("a"), h.wait(5)
+    h.webhook("nodes", None), h.maintenance_closes("a"), h.wait(900)
+    assert h.cordoned() == ""

@@ -75,8 +75,8 @@ def rebased(ours: Node, old: Node, new: Node) -> Node:
         if not (unheard := [c for c in ours.causes if c.kind not in known and c.id not in (theirs or EMPTY).closed]):
             return new
         if record and theirs and theirs.started_at:
-            changed = tuple(dict.fromkeys((*theirs.changed, *record.changed)))
-            record = replace(theirs, causes=(*theirs.causes, *unheard), changed=changed, outcome=None)
+            record = replace(theirs, changed=tuple(dict.fromkeys((*theirs.changed, *record.changed))), outcome=None)
+        record = record and replace(record, causes=(*new.causes, *unheard), closed=(theirs or record).closed)
     if record:  # What someone else has put there meanwhile is theirs, and must outlast our restore.
         foreign = {c for c in record.changed if c not in (theirs or EMPTY).changed and _shows(new, c)}
         record = replace(record, changed=tuple(c for c in record.changed if c not in foreign))

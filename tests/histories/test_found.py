@@ -571,3 +571,13 @@ def test_a_worker_that_could_not_write_does_not_bring_back_maintenance_that_was_
     h.retirement("a"), h.wait(20), h.webhook("nodes", "down"), h.false_spot_warning("a"), h.wait(5)
     h.webhook("nodes", None), h.maintenance_closes("a"), h.wait(900)
     assert h.cordoned() == ""
+
+
+def test_a_sweep_that_claims_a_node_as_its_cycle_ends_unclaims_it_although_another_node_has_changed(history):
+    setup = {"first_sweep": 57, "seconds_in": {"Terminating": 8}, "seed": 21004807}
+    h = history(policy={"voluntary": {"maxDrains": 3}}, **setup)
+    timeouts = {"replacementTimeoutSeconds": 100, "nodeTimeoutSeconds": 100}
+    h.cycle({"nodeNames": ["a", "b"], "strategy": "Surge", "concurrency": 2, **timeouts})
+    h.sweep(), h.sweep(), h.wait(5), h.override("b", "cancel"), h.sweep(), h.wait(35), h.sweep(), h.wait(35)
+    h.unlucky("dies", 8), h.sweep(), h.wait(0.3), h.sweep(), h.wait(0.1), h.sweep(), h.sweep(), h.wait(50)
+    assert "scale-down-disabled" not in str([node["metadata"] for node in h.cluster.nodes.values()])

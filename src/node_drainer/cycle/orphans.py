@@ -17,7 +17,7 @@ from node_drainer.drain.context import Context
 from node_drainer.kube.cycles import Cycles
 from node_drainer.model.cloud import Group, Instance
 from node_drainer.model.cluster import Node
-from node_drainer.model.errors import Refused
+from node_drainer.model.errors import Conflict, Refused
 from node_drainer.policy.node_cycle import Call, CyclePhase, CycleStatus, CycleStep, Target
 from node_drainer.telemetry import log
 
@@ -35,7 +35,8 @@ def unclaim_nodes(ctx: Context, client: CycleClient) -> None:
             if cycle_id.partition("/")[2] not in live:
                 new = unclaimed(new, cycle_id, observed.policies, ctx.clock.now())
         if new != node:
-            client.save_node(node, new)
+            with suppress(Conflict):  # No later sweep may look at the other Nodes.
+                client.save_node(node, new)
 
 
 def restore_instances(ctx: Context, group: Group, noted: Mapping[str | None, Node]) -> bool:

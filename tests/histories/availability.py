@@ -157,7 +157,8 @@ class Availability:
         """What we must leave when this pod goes. Its budget's is the API server's to enforce, unless we delete."""
         cluster, workload = self._cluster, pod.workload
         controller, slack = cluster.controllers[workload], call.slack if call else 0
-        replicas = min(controller.replicas, self._counted.get((pod.node, workload), math.inf))
+        # A removal answers only for the pods that its drain could count. With no `call`, we ask what may be waited for.
+        replicas = min(controller.replicas, self._counted.get((pod.node, workload), math.inf) if call else math.inf)
         timeout = self._judge.seconds(pod.node, "surge")
         starts = [at for other, at in self.released.items() if other.workload is workload]
         failed = any(loop.now + 1 >= at + timeout or (controller.refused or -1) >= at for at in starts)

@@ -51,7 +51,7 @@ class Availability:
         """Each by the workload's name."""
         self.released = {}
         self._states, self._losses, self._ours, self._replaced_at, self._counted = {}, defaultdict(list), set(), {}, {}
-        self._served_until, self._settles_at = {}, {}
+        self._served_until, self._settles_at, self._cut_short = {}, {}, []
 
     # The sums
 
@@ -73,6 +73,8 @@ class Availability:
         for pod in pods if workload.local or workload.min_ready else ():
             if pod.serving:
                 self._settles_at[pod] = math.inf if pod.settled else int(pod.ready_changed) + workload.min_ready
+            elif pod in self._settles_at:
+                self._cut_short.append((pod, loop.now, self._settles_at.pop(pod)))
             self._served_until[pod] = math.inf if pod.serving else min(self._served_until.get(pod, -math.inf), loop.now)
         if old and loop.now:
             self.seconds_below[name] += old.below * (loop.now - old.since)
@@ -193,8 +195,8 @@ class Availability:
     def _just_lost(self, call, pod):
         """With those that were Ready when others took them, and would have been available by now."""
         since, ours = loop.now - call.slack, {each.pod for each in self._judge.removals}
-        due = (each for each, at in self._settles_at.items() if each.workload is pod.workload and at <= loop.now)
-        cut_short = sum(since <= self._served_until[each] <= loop.now for each in due if each not in ours)
+        due = {each for each, at, settles_at in self._cut_short if since <= at and settles_at <= loop.now} - ours
+        cut_short = sum(each.workload is pod.workload and not self._is_available(each) for each in due)
         return cut_short + sum(lost for at, lost in self._losses[pod.workload] if at >= since)
 
     def just_became_last(self, call, pod):

@@ -38,3 +38,9 @@ def test_a_surge_keeps_its_own_timeout_through_a_short_failure_of_the_policies(h
     h.outage("policies", 8)
 
     assert gap(h, 200) == 0
+
+
+def test_a_release_with_no_hook_to_answer_evicts_nothing_on_a_guess(history):
+    h = history(Workload("broker", kind="StatefulSet"))
+    h.maintenance("a"), h.outage("policies", 30, "throttles"), h.override("a", "release"), h.wait(20)
+    assert (h.cordoned(), h.evicted()) == ("a", [])

@@ -85,8 +85,8 @@ def _drain(snapshot: Snapshot) -> Step:
 
 def _awaits_policies(snapshot: Snapshot) -> Blocker | None:
     """Policies that cannot be read are not the defaults: they may have gates, or rules that keep a pod."""
-    hurried = snapshot.hurried or snapshot.node.override in ("force", "release")
-    if hurried or not (error := snapshot.policy.load_error):
+    ends = snapshot.node.override == "force" or (snapshot.node.override == "release" and snapshot.record.termination)
+    if snapshot.hurried or ends or not (error := snapshot.policy.load_error):
         return None
     return Blocker(Reason.POLICY_UNREADABLE, "policy", f"the drain waits until the policies can be read: {error}")
 

@@ -1,6 +1,7 @@
 """Repeating cycles that fail, and many cycles at once."""
 
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -81,6 +82,7 @@ def test_each_cycle_gets_its_turn_although_no_sweep_has_time_for_all(box, rig, m
         return read(aws, ids)
 
     monkeypatch.setattr(Aws, "instances", slowly)
+    monkeypatch.setattr("node_drainer.cycle.controller.random", Random(0))  # The later turns go by lot.
     for _ in range(12):
         rig.sweep()
 

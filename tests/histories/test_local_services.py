@@ -326,3 +326,14 @@ def test_a_node_that_has_left_its_balancers_does_not_leave_the_budget_to_one_tha
     h = history(web, api, nodes="abc", first_sweep=60)
     h.unlucky("crash", 7), h.replace("b"), h.wait(16), h.scale_in("a"), h.wait(400)
     assert (h.answer("a"), h.answer("b")) == ("CONTINUE", "CONTINUE")
+
+
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_the_pod_that_no_balancer_reaches_moves_first_whichever_drain_began_first(history, first):
+    h = history(web := Workload("web", "ab", "StatefulSet", local=True), Workload("other", "b"))
+    h.others_label("a"), h.wait(200), h.sums()
+    lost = h.balancers[web].lost_seconds
+    h.scale_in(first), h.scale_in("ab".strip(first))
+
+    assert gap(h, 500, behind_balancer=True) == 0
+    assert (h.answer("a"), h.answer("b"), h.balancers[web].lost_seconds) == ("CONTINUE", "CONTINUE", lost)

@@ -1,11 +1,14 @@
 """Short histories that once went wrong."""
 
+from dataclasses import replace
+
 import pytest
 
+from node_drainer.drain import controller
 from tests.histories.account import Group
 from tests.histories.cluster import EXCLUDED
 from tests.histories.store import Status
-from tests.histories.threads import loop
+from tests.histories.threads import loop, process
 from tests.histories.workloads import Workload
 
 PLAIN = Workload("plain")
@@ -581,3 +584,28 @@ def test_a_sweep_that_claims_a_node_as_its_cycle_ends_unclaims_it_although_anoth
     h.sweep(), h.sweep(), h.wait(5), h.override("b", "cancel"), h.sweep(), h.wait(35), h.sweep(), h.wait(35)
     h.unlucky("dies", 8), h.sweep(), h.wait(0.3), h.sweep(), h.wait(0.1), h.sweep(), h.sweep(), h.wait(50)
     assert "scale-down-disabled" not in str([node["metadata"] for node in h.cluster.nodes.values()])
+
+
+def test_a_worker_whose_delete_was_refused_waits_for_the_exit_of_a_pod_that_another_has_evicted(history):
+    drain = {"timeoutSeconds": 20, "rules": [{"ownerKinds": ["StatefulSet"], "onTimeout": "Force"}]}
+    broker = Workload("broker", "a", "StatefulSet", ("minAvailable", 2), "ebs")
+    h = history(broker, policy={"drain": drain}, hook_limit=180, first_sweep=28, seed=30002052)
+    h.scale_in_to_warm_pool("a"), h.webhook("deletes", "refuses"), h.wait(70), h.budget_goes("broker")
+    h.webhook("deletes", None), h.wait(18.5)
+
+    assert h.evicted() == ["broker"]
+    assert "volumes" not in said(h, "a")
+
+
+def test_two_workers_that_undo_each_others_writes_do_not_flood_the_api_server(history, monkeypatch):
+    def one_sided(snapshot):
+        step = next_step(snapshot)
+        record = replace(step.node.record, operator=process().aws_request_id)
+        return replace(step, node=step.node.with_record(record))
+
+    next_step, h = controller.next_step, history(Workload("job", "a", "Job"), first_sweep=5)
+    with monkeypatch.context() as patch:
+        patch.setattr(controller, "next_step", one_sided)
+        h.scale_in("a"), h.wait(45)
+
+    assert 20 < h.judge.requests["PATCH", "nodes"] < 300

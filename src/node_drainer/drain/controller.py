@@ -301,8 +301,7 @@ class DrainLoop:
         """Waits for an event, and then takes in as many more as can wait for the next pass."""
         clock, snapshot = self._ctx.clock, self._snapshot
         event, self._fresh = clock.wait(self._events, until), False
-        # A worker that knows the policy may keep correcting our writes, and each would wake the other at once.
-        if event and self._cache.policy.load_error:
+        if event and self._writer.contended:
             clock.sleep(0.5)
         # A pass looks at every pod, so the news of many gathers. Pods under a budget take turns, and cannot wait.
         left = {each.pod.uid for each in snapshot.must_go if each.pod.uid not in snapshot.budgets}

@@ -1,5 +1,6 @@
 """A worker's writes to its Node, paced so that a slow or refusing API server holds up no pod."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ class NodeWriter:
         self._tried_rank = self._busy = False
         self._shown: tuple[Sequence[Condition], str | None] | None = None
         self._reword_at = self._now()
+        self._wrote, self._overwrote_at = cache.stored.record, deque[datetime](maxlen=6)
         self.show_at: datetime | None = None
         # A Node that cannot be written cannot keep the digest of what was reported. Its condition stands in for that.
         self._reported_unwritable = any(found.reason == Reason.NODE_WRITE_FAILED for found in cache.node.conditions)
@@ -34,6 +36,12 @@ class NodeWriter:
     @property
     def hurried(self) -> bool:
         return causes.near(causes.hard_deadline(self._cache.node, self._now()), self._now())
+
+    @property
+    def contended(self) -> bool:
+        """Whether another worker and we keep writing over each other. Each would wake the other at once."""
+        times = self._overwrote_at
+        return len(times) == times.maxlen and self._now() < times[0] + seconds(5)
 
     def begin_again(self) -> None:
         """A drain that cannot be written has not begun, so its waits do not run out, unless AWS will not wait."""
@@ -46,7 +54,10 @@ class NodeWriter:
         cache = self._cache
 
         def write(timeout: float) -> None:
+            if cache.stored.record != self._wrote:
+                self._overwrote_at.append(self._now())
             cache.node = cache.stored = self._ctx.nodes.save(cache.stored, node, left, timeout)
+            self._wrote = cache.stored.record
             self._backoff.recovered("write")
 
         try:

@@ -119,11 +119,11 @@ class PodRequests:
         """Offers an eviction, deletes the pod if that is refused, and waits only for the grace that it gave."""
         now, last = self._now, self._snapshot.attempts.get(pod.uid)
         fits, grace = self._fits(), self.forced_grace(pod) or None  # A pod's own 0 is not raised.
-        if last and last.removal.delete and last.reply is Reply.REFUSED:
-            return  # Nothing is left to try.
         if pod.deletion_at and pod.deletion_at <= now + seconds(fits) + _SLACK:
             if now < pod.deletion_at + _SLACK:
                 self.leaving(pod, f"has until {stamp(pod.deletion_at)} to exit", pod.deletion_at + _SLACK)
+        elif last and last.removal.delete and last.reply is Reply.REFUSED:
+            return  # Nothing is left to try.
         elif pod.deletion_at:  # A second delete counts its grace from the first.
             passed = max(0, pod.deletion_grace - int((pod.deletion_at - now).total_seconds()))
             self.delete(pod, fits + passed, urgent=True)

@@ -609,3 +609,11 @@ def test_two_workers_that_undo_each_others_writes_do_not_flood_the_api_server(hi
         h.scale_in("a"), h.wait(45)
 
     assert 20 < h.judge.requests["PATCH", "nodes"] < 300
+
+
+def test_a_hook_whose_age_only_a_condition_keeps_is_not_forced_early(history):
+    broker = Workload("broker", "ab", "StatefulSet", volume="ebs")
+    h = history(broker, hook_timeout=60, hook_limit=180, seconds_in={"Terminating": 0.5})
+    h.webhook("nodes", "refuses"), h.hold_termination("b"), h.scale_in("b"), h.wait(75)
+    h.webhook("nodes", None), h.wait(10.4)
+    assert (h.evicted(), h.answer("b")) == (["broker"], None)

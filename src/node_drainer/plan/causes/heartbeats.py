@@ -20,6 +20,7 @@ def found_waiting(node: Node | None, instance: Instance | None, hook: Hook, now:
     since, limit = node and node.unwritable_since, seconds(hook.global_timeout - hook.timeout)
     launched_at = (instance and instance.launched_at) or now
     if since and max(launched_at.replace(microsecond=0), now - limit) <= since:  # It is not an earlier drain's.
+        since = min(now, since + seconds(1))  # Kubernetes has cut it to the second.
         return Cause(kind=Kind.TERMINATION, id=FOUND_WAITING, at=since, deadline=since + limit)
     return Cause(kind=Kind.TERMINATION, id=FOUND_WAITING, at=now)
 

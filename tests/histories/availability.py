@@ -135,11 +135,12 @@ class Availability:
         if has and not had:
             judge.reached["given back"] += 1
             controller = self._cluster.controllers[pod.workload]
-            pods = sorted([*controller.owned(pod.revision), pod], key=deletion_rank)
+            pods = [*controller.owned(pod.revision), pod]
+            first = min(pods, key=lambda each: deletion_rank(each, meta if each is pod else None))
             known = controller.shrank.get(pod.revision, -math.inf) < loop.now - call.slack
-            if known and len(pods) > controller.sets.get(pod.revision, 0) and pods[0].serving:
-                self.removed(call, pod, f"gave {pod.name} back to a ReplicaSet that must then delete a Ready pod")
-                self._ours.discard(pod)
+            if known and len(pods) > controller.sets.get(pod.revision, 0) and first.serving:
+                self.removed(call, first, f"gave {pod.name} back to a ReplicaSet that must then delete {first.name}")
+                self._ours.discard(first)
 
     def must_leave(self, call, pod):
         """Why the time by which it must leave has come, if it has."""

@@ -227,7 +227,7 @@ CONTROLLERS = {
 }
 
 
-def deletion_rank(pod):
+def deletion_rank(pod, meta=None):
     """A ReplicaSet with too many pods deletes the lowest."""
-    cost = int(pod.meta.get("annotations", {}).get("controller.kubernetes.io/pod-deletion-cost", 0))
+    cost = int((meta or pod.meta).get("annotations", {}).get("controller.kubernetes.io/pod-deletion-cost", 0))
     return pod.node is not None, pod.phase != "Pending", pod.ready, cost, -pod.ready_changed

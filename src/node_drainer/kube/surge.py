@@ -28,9 +28,13 @@ def start(api: Api, pod: Pod, now: datetime) -> Response:
     return _patch(api, pod, labels, {names.SURGED: mark, **ANNOTATIONS})
 
 
-def give_back(api: Api, pod: Pod) -> Response:
-    """The marks stay until the ReplicaSet has adopted the pod, since it may be deleted at this very moment."""
-    return _patch(api, pod, {names.TEMPLATE_HASH: pod.labels[names.SURGED]}, {})
+def give_back(api: Api, pod: Pod, *, keep: bool = False) -> Response:
+    """The marks stay until the ReplicaSet has adopted the pod, since it may be deleted at this very moment.
+
+    With `keep`, the ReplicaSet removes another pod, even if all of them turn Ready before it gets this one.
+    """
+    cost = {_DELETION_COST: "2147483647"} if keep else {}
+    return _patch(api, pod, {names.TEMPLATE_HASH: pod.labels[names.SURGED]}, cost)
 
 
 def unmark(api: Api, pod: Pod) -> Response:

@@ -31,7 +31,8 @@ def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, W
         return
     key = workload_key("ReplicaSet", pod.namespace, pod.controller_name)
     owner = workloads("ReplicaSet", pod.namespace).get(key)
-    if pod.surged and pod.ready and not (owner and owner.ready < owner.replicas):
+    short = bool(owner and owner.ready < owner.replicas)
+    if pod.surged and pod.ready and not short:
         deployment = workloads("Deployment", pod.namespace).get(str(pod.workload))
         if deployment and deployment.available < minimum(pod, deployment, (), surges=True):
             return  # Its Deployment needs it, and its ReplicaSet would delete it as one too many.
@@ -43,7 +44,7 @@ def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, W
         if reply is Reply.REFUSED:
             raise Refused(f"its ReplicaSet is gone, and it cannot be removed: {detail}")
     elif (pod.surged or pod.surge.adopted) and not _is_being_drained(ctx, pod):
-        response = (surge.give_back if pod.surged else surge.unmark)(ctx.kube.api, pod)
+        response = surge.give_back(ctx.kube.api, pod, keep=short) if pod.surged else surge.unmark(ctx.kube.api, pod)
         if response.status >= 400 and response.status != 404:
             raise failure(f"giving pod {pod.key} back to its ReplicaSet", response)
 

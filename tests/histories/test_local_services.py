@@ -328,17 +328,6 @@ def test_a_node_that_has_left_its_balancers_does_not_leave_the_budget_to_one_tha
     assert (h.answer("a"), h.answer("b")) == ("CONTINUE", "CONTINUE")
 
 
-@pytest.mark.parametrize("first", ["a", "b"])
-def test_the_pod_that_no_balancer_reaches_moves_first_whichever_drain_began_first(history, first):
-    h = history(web := Workload("web", "ab", "StatefulSet", local=True), Workload("other", "b"))
-    h.others_label("a"), h.wait(200), h.sums()
-    lost = h.balancers[web].lost_seconds
-    h.scale_in(first), h.scale_in("ab".strip(first))
-
-    assert gap(h, 500, behind_balancer=True) == 0
-    assert (h.answer("a"), h.answer("b"), h.balancers[web].lost_seconds) == ("CONTINUE", "CONTINUE", lost)
-
-
 def test_a_node_does_not_go_back_into_its_balancer_for_a_pod_whose_eviction_is_on_its_way(history):
     h = history(Workload("web", "ab", "StatefulSet", local=True), first_sweep=60)
     h.webhook("evictions", 25), h.scale_in("b"), h.wait(20), h.spot_warning("a"), h.wait(19)

@@ -144,10 +144,6 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
         if any(each.pod.is_replica and each.pod.ready and not each.surge for each in ordered):
             renew = (record.evictions_land_by or now) < now + _IN_FLIGHT
             record = replace(record, evictions_land_by=now + _IN_FLIGHT * 1.5) if renew else record
-        # As with a drain that is called off, the old rank stands until what was decided under it has landed.
-        landed = not (plan.removals or snapshot.hurried or records.is_evicting(record, now))
-        if landed and load_balancers.should_go_later(snapshot):
-            record = replace(record, rank=snapshot.node.version)
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.

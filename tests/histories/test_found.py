@@ -597,11 +597,13 @@ def test_a_worker_whose_delete_was_refused_waits_for_the_exit_of_a_pod_that_anot
     assert "volumes" not in said(h, "a")
 
 
-def test_two_workers_that_undo_each_others_writes_do_not_flood_the_api_server(history, monkeypatch):
+@pytest.mark.parametrize("about", ["record", "label"])
+def test_two_workers_that_undo_each_others_writes_do_not_flood_the_api_server(history, monkeypatch, about):
     def one_sided(snapshot):
-        step = next_step(snapshot)
-        record = replace(step.node.record, operator=process().aws_request_id)
-        return replace(step, node=step.node.with_record(record))
+        step, worker = next_step(snapshot), process().aws_request_id[1:]
+        if about == "label":
+            return replace(step, node=step.node.with_label("node-drainer.io/worker", worker))
+        return replace(step, node=step.node.with_record(replace(step.node.record, operator=worker)))
 
     next_step, h = controller.next_step, history(Workload("job", "a", "Job"), first_sweep=5)
     with monkeypatch.context() as patch:

@@ -28,7 +28,7 @@ class NodeWriter:
         self._tried_rank = self._busy = False
         self._shown: tuple[Sequence[Condition], str | None] | None = None
         self._reword_at = self._now()
-        self._wrote, self._overwrote_at = cache.stored.record, deque[datetime](maxlen=6)
+        self._wrote, self._overwrote_at = _written(cache.stored), deque[datetime](maxlen=6)
         self.show_at: datetime | None = None
         # A Node that cannot be written cannot keep the digest of what was reported. Its condition stands in for that.
         self._reported_unwritable = any(found.reason == Reason.NODE_WRITE_FAILED for found in cache.node.conditions)
@@ -54,10 +54,10 @@ class NodeWriter:
         cache = self._cache
 
         def write(timeout: float) -> None:
-            if cache.stored.record != self._wrote:
+            if _written(cache.stored) != self._wrote:
                 self._overwrote_at.append(self._now())
             cache.node = cache.stored = self._ctx.nodes.save(cache.stored, node, left, timeout)
-            self._wrote = cache.stored.record
+            self._wrote = _written(cache.stored)
             self._backoff.recovered("write")
 
         try:
@@ -157,6 +157,10 @@ class NodeWriter:
             self._busy = took > seconds(0.25)
             self._next[what] = self._now() + (10 * took if took > seconds(1.5) else pause)
         return True
+
+
+def _written(node: Node) -> object:
+    return node.record, node.labels, node.taints, node.unschedulable
 
 
 def _statuses(shown: Sequence[Condition]) -> dict[str, bool]:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.histories import cluster
+from tests.histories.test_gaps import gap
 from tests.histories.threads import loop
 from tests.histories.workloads import Workload, identity
 
@@ -70,3 +71,26 @@ def test_a_budget_does_not_spend_pods_whose_replacements_land_on_the_same_node(h
         h.scale_in("a"), h.wait(200)
     assert (h.answer("a"), h.judge.availability.fewest["controller"]) == (None, 1)
     h.rollout("controller")
+
+
+@pytest.fixture
+def shared_budget(monkeypatch):
+    """Each budget also counts two healthy pods of another workload, on nodes that stay."""
+
+    def count(self, workload, budget):
+        pods, needed = self.of(workload), workload.budget[1]
+        expected, healthy = len(pods) + 2, sum(pod.serving for pod in pods) + 2
+        if (expected, healthy) != (budget.expected, budget.healthy):
+            budget.expected, budget.needed, budget.healthy = expected, needed, healthy
+            budget.allowed = max(0, healthy - needed)
+            self.store.put("poddisruptionbudgets", cluster._budget_json(workload, budget))
+
+    monkeypatch.setattr(cluster.Cluster, "_count", count)
+
+
+def test_a_called_off_drain_waits_for_an_eviction_under_a_shared_budget(history, shared_budget):
+    web = Workload("web", "ab", "StatefulSet", ("minAvailable", 2), starts=30)
+    h = history(web, policy={"events": {"rebalanceRecommendation": "CordonAndDrain"}}, first_sweep=59)
+    h.hold_drain("b"), h.rebalance("b"), h.wait(1), h.sweep(), h.wait(2), h.unlucky("lag", 0), h.scale_in("a")
+    h.wait(2), h.holds_lift("b"), h.wait(0.5), h.override("b", "cancel"), h.wait(0.5), h.sweep()
+    assert gap(h, 100) == 0

@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import partial
 
 from node_drainer.model import names
-from node_drainer.model.clock import seconds
 from node_drainer.model.cloud import Answer
 from node_drainer.model.cluster import Condition, Node
 from node_drainer.model.outcome import Blocker, Outcome, Reason, capped
@@ -21,9 +20,6 @@ from node_drainer.plan.phase import in_progress
 from node_drainer.plan.pods import evictions, timeout
 from node_drainer.plan.snapshot import Snapshot
 from node_drainer.policy.drain_policy import Action
-
-# An admission webhook can keep an eviction for 35 s, and a watch that has died goes unnoticed for 25 s.
-_IN_FLIGHT = seconds(60)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,10 +136,6 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
             forced_by=record.forced_by
             or (ForcedBy.TIMEOUT if any(r.delete or r.urgent for r in plan.removals) else None),
         )
-        ordered = (each for each in plan.removals if each.delete or each.pod.uid not in snapshot.budgets)
-        if any(each.pod.is_replica and each.pod.ready and not each.surge for each in ordered):
-            renew = (record.evictions_land_by or now) < now + _IN_FLIGHT
-            record = replace(record, evictions_land_by=now + _IN_FLIGHT * 1.5) if renew else record
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.

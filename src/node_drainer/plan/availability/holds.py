@@ -2,6 +2,7 @@
 available pods that outlast it, or when the time by which it must leave has come.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ from node_drainer.model.cluster import Pod, Workload
 from node_drainer.model.index import grouped
 from node_drainer.model.outcome import Blocker, Reason
 from node_drainer.model.record import Record
+from node_drainer.model.removal import Removal
 from node_drainer.plan.availability import load_balancers, surge
 from node_drainer.plan.availability.minimum import minimum
 from node_drainer.plan.availability.outlasts import must_leave, outlasts, prospects
@@ -23,6 +25,8 @@ _FAILED_PROBES = seconds(30)
 _CHEAP_TO_RESTART = seconds(10)
 # However short the timeout, an operator's count must stand until the next worker can renew it.
 _SHORTEST_COUNT = 120
+# An admission webhook can keep an eviction for 35 s, and a watch that has died goes unnoticed for 25 s.
+_IN_FLIGHT = seconds(60)
 _READS = (Read.BUDGETS, Read.WORKLOADS, Read.CLAIMS, Read.PEERS, Read.PODS_ELSEWHERE, Read.HOSTS)
 
 
@@ -128,9 +132,13 @@ class Holds:
         renewed = live > count or (len(pods) >= count and now >= at + seconds(timeout / 10))
         return max(live, count), now if renewed else at
 
-    def record(self) -> Record:
-        """The record, with the operators' replicas, and the start of each hold if keepServingSeconds limits it."""
+    def record(self, removals: Iterable[Removal]) -> Record:
+        """The record, with the operators' replicas, the start of each limited hold, and when these removals land."""
         snapshot, record = self.snapshot, self.snapshot.record
+        serving = (each for each in removals if each.pod.is_replica and each.pod.ready and not each.surge)
+        ordered = any(r.delete or r.pod.uid not in snapshot.budgets or self.minimum(r.pod) for r in serving)
+        if ordered and (record.evictions_land_by or snapshot.now) < snapshot.now + _IN_FLIGHT:
+            record = replace(record, evictions_land_by=snapshot.now + _IN_FLIGHT * 1.5)
         operated = (pod for pod in snapshot.leaving if snapshot.is_operated(pod) and not self.unread(pod))
         counts = {key: self._count(key) for key in {str(pod.workload) for pod in operated}}
         held = self._held if snapshot.policy.spec.drain.keep_serving_seconds else ()

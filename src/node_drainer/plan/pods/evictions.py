@@ -73,7 +73,7 @@ def gently(snapshot: Snapshot, *, timed_out: bool = False) -> PodRequests:
     requests.blockers += [replace(b, message=b.message + advice) for b in map(holds.blocker, snapshot.came_back) if b]
     requests.removals += surges.removals
     requests.wakes += [next_wave_at, holds.wake_at()]
-    record = replace(holds.record(), freed_at=load_balancers.freed_at(snapshot, free=freed))
+    record = replace(holds.record(requests.removals), freed_at=load_balancers.freed_at(snapshot, free=freed))
     requests.node, requests.blockers = snapshot.node.with_record(record), list(dict.fromkeys(requests.blockers))
     return requests
 

@@ -633,7 +633,8 @@ class Judge:
 
         def given_up(pod):
             late = pod.workload.tolerant and self.waits_have_ended(self._account.instances[name], pod.created)
-            if pod.deleted is not None and not late:
+            unseen = pod.workload.tolerant and pod.created > cordoned and (pod.deleted or 0) > loop.now - slack
+            if pod.deleted is not None and not (late or unseen):
                 return loop.now >= pod.deleted + pod.grace - 1 or self.was(name, "unreachable", slack)
             comes_back = (
                 pod.workload.tolerant or pod.workload.kind == "DaemonSet"

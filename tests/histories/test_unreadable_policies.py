@@ -44,3 +44,12 @@ def test_a_release_with_no_hook_to_answer_evicts_nothing_on_a_guess(history):
     h = history(Workload("broker", kind="StatefulSet"))
     h.maintenance("a"), h.outage("policies", 30, "throttles"), h.override("a", "release"), h.wait(20)
     assert (h.cordoned(), h.evicted()) == ("a", [])
+
+
+def test_a_spot_drain_that_began_without_its_policy_waits_for_the_deletion_hook_once_it_has_read_it(history):
+    hooks = {"preDrain": [{"name": "Backup", "owner": "backups"}]}
+    h = history(Workload("web", "a", starts=30), policy={"deletionHooks": hooks})
+    h.outage("policies", 20), h.spot_warning("a"), h.wait(60)
+    assert h.evicted() == []
+    h.holds_lift("a"), h.wait(5)
+    assert h.evicted() == ["web"]

@@ -29,7 +29,8 @@ def cordon(node: Node, record: Record, policy: Policy, *, drain: bool, paused: b
             if key not in node.annotations:
                 node = node.with_annotation(key, owner)
                 changed.append(_ANNOTATION + key)
-                record = replace(record, passed=())  # Without its policy, the drain passed a gate that it did not know.
+                # The drain may have passed this gate without its policy. Other members of etcd rely on that, though.
+                record = record if node.control_plane else replace(record, passed=())
     if policy.load_error and (state := node.labels.get(names.STATE)) in ("cordoned", "draining"):
         # A worker that knows the policy would put its label back, and each write would wake the other.
         drain = state == "draining"

@@ -36,7 +36,7 @@ def deployments(rig):
     [function], replies, theirs = rig.fleet(1), [], []
     with FullNode(rig) as node:
         # Both are bound by CPU, and so noisy. They take turns, for more pairs than the other scenarios have.
-        for turn in range(rig.size(2, 1) * rig.repeat):
+        for turn in range(rig.size(6, 1) * rig.repeat):
             for side in (bare, ours) if turn % 2 else (ours, bare):
                 with node.next() as machine:
                     side(machine)

@@ -595,7 +595,8 @@ class Judge:
                 revised = any(self._known(later, call) or later is call.notice for later in revisions)
                 # A drain that begins after its last call has none. It begins when its cordon is sent.
                 began = self._began[name].get("out", loop.now) - self._cordon_took.get(name, 0) - call.slack - 1
-                in_time = began <= notice.deadline - self.drain(name)["lastCallSeconds"]
+                drains = [self.drain(name), *[_DEFAULTS] * self.doubts_policy(call)]
+                in_time = began <= notice.deadline - min(drain["lastCallSeconds"] for drain in drains)
                 stands = in_time and not revised and loop.now <= (notice.ends or math.inf) + 600
             if stands:
                 yield notice.deadline

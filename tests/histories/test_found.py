@@ -628,3 +628,9 @@ def test_a_pod_that_is_given_back_just_as_its_replacement_turns_ready_serves_on(
     h.cluster.started(next(pod for pod in h.cluster.pods.values() if pod.starting)), h.wait(70)
     assert [pod for pod in h.cluster.pods.values() if pod.active] == [old]
     assert h.judge.availability.fewest["web"] == 1
+
+
+def test_a_held_drain_that_surges_a_pod_sees_the_surge_through(history):
+    h = history(Workload("web"), policy={"drain": {"timeoutSeconds": 40}})
+    h.quota_fills(0), h.scale_in("a"), h.wait(328), h.room_is_made(), h.wait(20)
+    assert (h.evicted(), h.answer("a")) == (["web"], "CONTINUE")

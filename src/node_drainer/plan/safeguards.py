@@ -79,12 +79,12 @@ def needs_write_first(stored: Node, step: Step) -> bool:
 def may_end_shift(snapshot: Snapshot, step: Step) -> bool:
     """A held drain in which nothing moves needs one pass for each sweep, and not a whole shift."""
     last_call = deadlines_of(snapshot.node, snapshot.policy, snapshot.now).last_call
+    attempts = (*snapshot.attempts.values(), *snapshot.surges.values())
     return (
         step.held
         and not (step.heartbeat or step.removals or load_balancers.are_awaited(snapshot))
         and all(b.stuck or b.reason in (Reason.PODS_WAITING, Reason.WORK_RUNNING) for b in step.blockers)
-        and all(attempt.reply not in (Reply.PENDING, Reply.ACCEPTED) for attempt in snapshot.attempts.values())
-        and all(attempt.reply is not Reply.PENDING for attempt in snapshot.surges.values())
+        and all(attempt.reply not in (Reply.PENDING, Reply.ACCEPTED) for attempt in attempts)
         and (not snapshot.record.termination or (snapshot.record.hook_timeout_seconds or 0) >= _SLOW_HOOK)
         and not causes.near(last_call, snapshot.now)
     )

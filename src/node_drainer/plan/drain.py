@@ -136,10 +136,6 @@ def _remove_pods(snapshot: Snapshot, timed_out: bool) -> Step:
             forced_by=record.forced_by
             or (ForcedBy.TIMEOUT if any(r.delete or r.urgent for r in plan.removals) else None),
         )
-        # A rank stands until what was decided under it has landed. Those of etcd's members also order their quorum.
-        fixed = plan.removals or records.is_evicting(record, now) or snapshot.hurried or snapshot.node.control_plane
-        if not fixed and load_balancers.should_go_later(snapshot):
-            record = replace(record, rank=snapshot.node.version)
         plan.blockers += quorum.before_answer(snapshot) if plan.blockers else []
     snapshot = snapshot.with_record(record)
     # A burst of evictions costs one write, since they are counted only when no reply is outstanding.

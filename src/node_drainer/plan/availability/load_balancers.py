@@ -124,20 +124,6 @@ def needed_here(snapshot: Snapshot, workload: Callable[[Pod], Workload]) -> set[
     return found
 
 
-def should_go_later(snapshot: Snapshot) -> bool:
-    """Whether a Local Service's other pod is on a later node that someone has excluded, and no surge has helped.
-
-    That pod has to move first, and it cannot while it comes after ours in the order.
-    """
-    record, surge_takes = snapshot.record, snapshot.policy.spec.drain.surge.timeout_seconds
-    if is_excluded(snapshot.node) or snapshot.until(record.cleared_at, surge_takes):
-        return False
-    unserved = (service for service, _ in last_pods(snapshot) if not is_served(snapshot, service))
-    hosts = (snapshot.peers.get(str(pod.node)) for service in unserved for pod in _siblings(snapshot, service))
-    ranks = (host.record.rank for host in hosts if host and host.record and _is_excluded_by_others(host))
-    return max(filter(None, ranks), default=0) > (record.rank or inf)
-
-
 def in_the_way(snapshot: Snapshot) -> set[str]:
     """The UIDs of the pods that keep the label off while another Service's last pod waits for nothing else."""
     since = None if is_excluded(snapshot.node) or are_awaited(snapshot) else snapshot.record.freed_at

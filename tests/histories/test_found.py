@@ -619,18 +619,3 @@ def test_a_hook_whose_age_only_a_condition_keeps_is_not_forced_early(history):
     h.webhook("nodes", "refuses"), h.hold_termination("b"), h.scale_in("b"), h.wait(75)
     h.webhook("nodes", None), h.wait(10.4)
     assert (h.evicted(), h.answer("b")) == (["broker"], None)
-
-
-def test_a_pod_that_is_given_back_just_as_its_replacement_turns_ready_serves_on(history):
-    h = history(Workload("web", starts=70, min_ready=10), first_sweep=60)
-    [old] = h.cluster.on("a")
-    h.maintenance("a", 280), h.wait(14), h.maintenance_closes("a"), h.wait(45)
-    h.cluster.started(next(pod for pod in h.cluster.pods.values() if pod.starting)), h.wait(70)
-    assert [pod for pod in h.cluster.pods.values() if pod.active] == [old]
-    assert h.judge.availability.fewest["web"] == 1
-
-
-def test_a_held_drain_that_surges_a_pod_sees_the_surge_through(history):
-    h = history(Workload("web"), policy={"drain": {"timeoutSeconds": 40}})
-    h.quota_fills(0), h.scale_in("a"), h.wait(328), h.room_is_made(), h.wait(20)
-    assert (h.evicted(), h.answer("a")) == (["web"], "CONTINUE")

@@ -6,7 +6,7 @@ from node_drainer.model.clock import seconds
 from node_drainer.model.cluster import Node
 from node_drainer.model.outcome import Reason
 from node_drainer.model.record import EMPTY, ForcedBy
-from node_drainer.model.removal import Reply
+from node_drainer.model.removal import Reply, Surge
 from node_drainer.plan import causes
 from node_drainer.plan.availability import load_balancers
 from node_drainer.plan.causes.deadlines import deadlines_of
@@ -79,7 +79,8 @@ def needs_write_first(stored: Node, step: Step) -> bool:
 def may_end_shift(snapshot: Snapshot, step: Step) -> bool:
     """A held drain in which nothing moves needs one pass for each sweep, and not a whole shift."""
     last_call = deadlines_of(snapshot.node, snapshot.policy, snapshot.now).last_call
-    attempts = (*snapshot.attempts.values(), *snapshot.surges.values())
+    surges = (a for a in snapshot.surges.values() if a.removal.surge is Surge.START or a.reply is Reply.PENDING)
+    attempts = (*snapshot.attempts.values(), *surges)
     return (
         step.held
         and not (step.heartbeat or step.removals or load_balancers.are_awaited(snapshot))

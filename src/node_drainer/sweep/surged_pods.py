@@ -1,5 +1,6 @@
 """The sweep's care for surged pods that no drain looks after any more, so that none is left an orphan."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
@@ -19,19 +20,19 @@ from node_drainer.sweep.parts import Parts
 
 def recover(ctx: Context, parts: Parts) -> None:
     """Takes each marked pod one step back towards its ReplicaSet. The next sweep takes the next."""
-    workloads = cache(ctx.kube.workloads)
+    workloads, kept = cache(ctx.kube.workloads), Counter[str]()
     with parts.isolated("the surged pods"):
         for pod in list(surge.marked(ctx.kube.api)):  # No controller is read before the last of them.
             with parts.isolated(f"pod {pod.key}"):
-                _recover(ctx, pod, workloads)
+                _recover(ctx, pod, workloads, kept)
 
 
-def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, Workload]]) -> None:
+def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, Workload]], kept: Counter[str]) -> None:
     if pod.deletion_at or not pod.surge:
         return
     key = workload_key("ReplicaSet", pod.namespace, pod.controller_name)
     owner = workloads("ReplicaSet", pod.namespace).get(key)
-    short = bool(owner and owner.ready < owner.replicas)
+    short = bool(pod.ready and owner and owner.ready + kept[key] < owner.replicas)
     if pod.surged and pod.ready and not short:
         deployment = workloads("Deployment", pod.namespace).get(str(pod.workload))
         if deployment and deployment.available < minimum(pod, deployment, (), surges=True):
@@ -44,6 +45,7 @@ def _recover(ctx: Context, pod: Pod, workloads: Callable[[str, str], dict[str, W
         if reply is Reply.REFUSED:
             raise Refused(f"its ReplicaSet is gone, and it cannot be removed: {detail}")
     elif (pod.surged or pod.surge.adopted) and not _is_being_drained(ctx, pod):
+        kept[key] += short and pod.surged  # Each takes one place, which its ReplicaSet does not show yet.
         response = surge.give_back(ctx.kube.api, pod, keep=short) if pod.surged else surge.unmark(ctx.kube.api, pod)
         if response.status >= 400 and response.status != 404:
             raise failure(f"giving pod {pod.key} back to its ReplicaSet", response)

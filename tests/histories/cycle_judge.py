@@ -58,7 +58,8 @@ class CycleJudge:
         if not self._harmed(instance) and name in self._cluster.nodes:
             live = [pod.name for pod in judge.to_go(name, call) if pod.serving]
             judge.require(not live, "undrained", f"terminated {name}, which still runs {live}")
-            if instance in self._originals or judge.since(name, "usable") < loop.now - call.slack:
+            joined = judge.since(name, "usable") >= loop.now - call.slack and not judge.had_ended(name, "usable")
+            if instance in self._originals or not joined:
                 self._check_capacity(call, instance, f"terminated {name}")
         if not self._harmed(instance):
             self._terminated.add(instance)

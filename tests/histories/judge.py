@@ -512,6 +512,9 @@ class Judge:
     def was(self, name, fact, within):
         return fact in self._began[name] or self._ended[name].get(fact, _NEVER) >= loop.now - within
 
+    def had_ended(self, name, fact):
+        return fact in self._ended[name]
+
     def _held(self, name, stage):
         """A deletion hook that comes after the drain began may find its stage passed."""
         return self._began[name].get(stage, math.inf) <= self._began[name].get("out", _NEVER)
@@ -523,7 +526,10 @@ class Judge:
         """What, if anything, lets a drain go past everything."""
         if self.was(instance.name, "force", call.slack):
             return "operator"
-        if loop.now + self.drain(instance.name)["lastCallSeconds"] + 0.01 >= self.deadline(call, instance):
+        ahead = self.drain(instance.name)["lastCallSeconds"]
+        if self.deadline(call, instance) < min(self._deadlines(call, instance, guess=False), default=math.inf):
+            ahead = _DEFAULTS["lastCallSeconds"]  # It stands only by the defaults.
+        if loop.now + ahead + 0.01 >= self.deadline(call, instance):
             return "last call"
         choice = self._on_timeout(instance.name, pod)
         if choice == "Auto" and instance.leaving and self.was(None, "shutdown", loop.now - self.began(instance)):
@@ -575,7 +581,7 @@ class Judge:
     def deadline(self, call, instance):
         return min(self._deadlines(call, instance), default=math.inf)
 
-    def _deadlines(self, call, instance):
+    def _deadlines(self, call, instance, *, guess=True):
         """The hard deadlines that stand, as far as the function can have been told."""
         account, name = self._account, instance.name
         if instance.wait and self.was(name, "leaving", call.slack):
@@ -595,7 +601,7 @@ class Judge:
                 revised = any(self._known(later, call) or later is call.notice for later in revisions)
                 # A drain that begins after its last call has none. It begins when its cordon is sent.
                 began = self._began[name].get("out", loop.now) - self._cordon_took.get(name, 0) - call.slack - 1
-                drains = [self.drain(name), *[_DEFAULTS] * self.doubts_policy(call)]
+                drains = [self.drain(name), *[_DEFAULTS] * (guess and self.doubts_policy(call))]
                 in_time = began <= notice.deadline - min(drain["lastCallSeconds"] for drain in drains)
                 stands = in_time and not revised and loop.now <= (notice.ends or math.inf) + 600
             if stands:
@@ -635,6 +641,7 @@ class Judge:
         def given_up(pod):
             late = pod.workload.tolerant and self.waits_have_ended(self._account.instances[name], pod.created)
             unseen = pod.workload.tolerant and pod.created > cordoned and (pod.deleted or 0) > loop.now - slack
+            unseen = unseen and all(each.pod is not pod for each in self.removals)
             if pod.deleted is not None and not (late or unseen):
                 return loop.now >= pod.deleted + pod.grace - 1 or self.was(name, "unreachable", slack)
             comes_back = (

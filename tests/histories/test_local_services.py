@@ -333,3 +333,12 @@ def test_a_node_does_not_go_back_into_its_balancer_for_a_pod_whose_eviction_is_o
     h.webhook("evictions", 25), h.scale_in("b"), h.wait(20), h.spot_warning("a"), h.wait(19)
     assert h.evicted() == []
     assert EXCLUDED in h.cluster.nodes["b"]["metadata"]["labels"]
+
+
+def test_one_services_slow_eviction_does_not_keep_another_out_of_its_balancer(history):
+    web = Workload("web", "ab", "StatefulSet", local=True, critical=True)
+    h = history(Workload("edge", "bc", "StatefulSet", local=True), web, nodes="abcd", first_sweep=60)
+    h.webhook("evictions", 30), h.scale_in("b"), h.wait(20), h.pods_fail("a", 100)
+
+    assert gap(h, 35, behind_balancer=True) < 5
+    assert "evicted edge-0" in h.judge.breaches.pop("balancer")  # The guarantees state this price.

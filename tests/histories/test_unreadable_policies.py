@@ -53,3 +53,10 @@ def test_a_spot_drain_that_began_without_its_policy_waits_for_the_deletion_hook_
     assert h.evicted() == []
     h.holds_lift("a"), h.wait(5)
     assert h.evicted() == ["web"]
+
+
+def test_a_late_pre_terminate_hook_does_not_shut_the_pre_drain_gate(history):
+    hooks = {"preTerminate": [{"name": "Logs", "owner": "logging"}]}
+    h = history(Workload("web", "a", starts=30), policy={"deletionHooks": hooks})
+    h.outage("policies", 20), h.spot_warning("a"), h.wait(15), h.hold_drain("a"), h.wait(45)
+    assert h.evicted() == ["web"]

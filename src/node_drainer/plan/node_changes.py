@@ -8,6 +8,7 @@ from node_drainer.model.clock import stamp
 from node_drainer.model.cloud import Instance
 from node_drainer.model.cluster import Node, Taint
 from node_drainer.model.record import EMPTY, Record
+from node_drainer.policy.deletion_hooks import hook_name
 from node_drainer.policy.drain_policy import Policy
 
 _ANNOTATION = "annotation:"
@@ -29,8 +30,9 @@ def cordon(node: Node, record: Record, policy: Policy, *, drain: bool, paused: b
             if key not in node.annotations:
                 node = node.with_annotation(key, owner)
                 changed.append(_ANNOTATION + key)
-                # The drain may have passed this gate without its policy. Other members of etcd rely on that, though.
-                record = record if node.control_plane else replace(record, passed=())
+                # A drain without its policy may have passed the gate. It shuts again, unless etcd's members rely on it.
+                if hook_name("preDrain", key) and not node.control_plane:
+                    record = replace(record, passed=())
     if policy.load_error and (state := node.labels.get(names.STATE)) in ("cordoned", "draining"):
         # A worker that knows the policy would put its label back, and each write would wake the other.
         drain = state == "draining"

@@ -55,8 +55,9 @@ def _should_leave(snapshot: Snapshot, forced: bool) -> bool:
     replaced = any(each.healthy - leaving for each in balancers)
     if record.termination and record.emptied_at and replaced and not _until(snapshot, record.emptied_at):
         return True  # The instance has to go, so the balancers that have other nodes should stop sending to it.
-    if labelled and any(snapshot.asked(pod) for _, pod in last_pods(snapshot)):
-        return True  # An eviction cannot be called back, so the traffic would return to a pod that is about to go.
+    local = [pod for _, here in local_services(snapshot) for pod in here]
+    if labelled and local and all(map(snapshot.asked, local)):
+        return True  # An eviction cannot be called back, so the traffic would return to pods that are about to go.
     if not forced and (_READS & snapshot.unread.keys() or (snapshot.policy.load_error and not snapshot.hurried)):
         return labelled
     # An empty node that AWS is about to take does not go back for one balancer, at the cost of the others.

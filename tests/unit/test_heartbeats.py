@@ -55,4 +55,5 @@ def test_a_hook_that_is_found_waiting_is_dated_by_a_failed_write_and_never_by_th
         return cause.at, cause.deadline
 
     assert found(ready) == (now, None)
-    assert found(ready, failed | {"lastTransitionTime": stamp(failed_at)}) == (failed_at, failed_at + seconds(59_400))
+    latest = failed_at + seconds(1)
+    assert found(ready, failed | {"lastTransitionTime": stamp(failed_at)}) == (latest, latest + seconds(59_400))

@@ -252,6 +252,8 @@ Resources:
           # `make generate` writes this.
           STACK_VERSION: "0.2.0"
           POWERTOOLS_TRACE_DISABLED: !If [Traces, "false", "true"]
+          # With a heap for each thread, a warm function would grow with every drain.
+          MALLOC_ARENA_MAX: "1"
       # No pattern names the envelope's version: a new one must reach the function, where UnknownSchema decides.
       Events:
         Lifecycle:

@@ -16,6 +16,7 @@ LAYER = BUILD / "Dependencies" / "python"
 PYTHON = ROOT / ".venv-313" / "bin" / "python"
 TEMPLATE = (ROOT / "template.yaml").read_text()
 MEMORY_MB = int(re.search(r"^ +MemorySize: (\d+)$", TEMPLATE, re.M)[1])
+MALLOC = dict(re.findall(r'^ +(MALLOC_\w+): "(.*)"$', TEMPLATE, re.M))
 WHOLE_CORE_MB = 1769
 """The memory with which Lambda gives one whole core."""
 
@@ -27,7 +28,7 @@ def command(script):
 def environment(box, src):
     # The build must stay as it is shipped, whereas src has no bytecode until a first run writes it.
     code, more = (ROOT / "src", {}) if src else (BUILD / "Function", {"PYTHONDONTWRITEBYTECODE": "1"})
-    return box.env | more | {"PYTHONPATH": f"{code}{os.pathsep}{LAYER}", "POWERTOOLS_TRACE_DISABLED": "true"}
+    return box.env | MALLOC | more | {"PYTHONPATH": f"{code}{os.pathsep}{LAYER}", "POWERTOOLS_TRACE_DISABLED": "true"}
 
 
 class Function:

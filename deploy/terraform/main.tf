@@ -81,6 +81,7 @@ resource "aws_lambda_function" "this" {
       ROLE_ARN                  = local.role_arn
       STACK_VERSION             = local.unfilled.version
       POWERTOOLS_TRACE_DISABLED = !var.tracing
+      MALLOC_ARENA_MAX          = "1"
     }
   }
 

@@ -49,7 +49,7 @@ def test_the_function_has_the_templates_variables():
 
     assert variables.keys() == Stack().resources["Function"]["Environment"]["Variables"].keys()
     renamed = [name for name, value in variables.items() if name.lower() not in value]
-    assert renamed == ["STACK_VERSION", "POWERTOOLS_TRACE_DISABLED"]
+    assert renamed == ["STACK_VERSION", "POWERTOOLS_TRACE_DISABLED", "MALLOC_ARENA_MAX"]
 
 
 def test_each_output_of_the_template_is_one_of_the_module():

@@ -113,7 +113,8 @@ class Judge:
         name, what = pod.node, f"{'evicted' if evicted else 'deleted'} {pod.name} on {pod.node}"
         self.removals += [Removal(loop.now, pod, evicted, grace)] * pod.active
         self.availability.removed(call, pod, what, evicted=evicted)
-        if pod.released and pod.revision not in self._cluster.controllers[pod.workload].sets:
+        orphan = pod in self.availability.released and "ownerReferences" not in pod.meta
+        if (pod.released or orphan) and pod.revision not in self._cluster.controllers[pod.workload].sets:
             return  # Had we not released it, it would have gone with its ReplicaSet.
         hurry, timed_out = self.hurry(call, instance, pod), self._timed_out(call, instance)
         overdue = hurry or (self._on_timeout(name, pod) == "Auto" and timed_out)
